@@ -1,0 +1,81 @@
+"""Random operands for a problem, and the arguments that make nbdnn compute it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import nbdnn
+from nbdnn.conv.problem import Problem
+from nbdnn.layouts.window import Axis, output_size
+
+DTYPES: dict[str, np.dtype] = {"f32": np.dtype(np.float32), "f64": np.dtype(np.float64)}
+LAYOUT_TAGS = {"nxc": "axb", "nchw": "abx", "16c": "aBx16b", "8c": "aBx8b", "4c": "aBx4b"}
+
+# Drawing every value would take longer than the convolution, so large arrays repeat a pool.
+# Its size is prime, so that the repeats line up with no axis.
+_POOL_SIZE = 262_147
+
+
+class Operands(NamedTuple):
+    """C-ordered arrays. The weights have zero mean, and keep dst about as large as src."""
+
+    problem: Problem
+    src: np.ndarray
+    weights: np.ndarray
+    bias: np.ndarray
+
+
+def make_operands(problem: Problem, dt: str = "f32") -> Operands:
+    """New arrays, whose values are the same at every call."""
+    weights = random_array(problem.weights_shape, dt, seed=1)
+    weights *= prod(problem.weights_shape[1:]) ** -0.5
+    bias = random_array((problem.oc,), dt, seed=2)
+    return Operands(problem, random_array(problem.src_shape, dt), weights, bias)
+
+
+def random_array(shape: tuple[int, ...], dt: str = "f32", seed: int = 0) -> np.ndarray:
+    pool = _pool(seed)
+    array = np.empty(prod(shape), DTYPES[dt])
+    for start in range(0, array.size, _POOL_SIZE):
+        array[start : start + _POOL_SIZE] = pool[: array.size - start]
+    return array.reshape(shape)
+
+
+def arrange(array: np.ndarray, layout: str) -> Any:
+    """An aligned copy of `array` in `layout`: a Tensor if that is blocked, else an array."""
+    tensor = nbdnn.reorder(array, LAYOUT_TAGS[layout])
+    return np.asarray(tensor) if layout in ("nxc", "nchw") else tensor
+
+
+def window_keywords(problem: Problem) -> dict[str, Any]:
+    """Stride, padding, dilation and groups, in the shortest form, as a user would write them."""
+    pairs = tuple(padding_pair(axis) for axis in problem.axes)
+    symmetric = all(left == right for left, right in pairs)
+    return {
+        "stride": _one_or_each(axis.stride for axis in problem.axes),
+        "padding": _one_or_each(left for left, _ in pairs) if symmetric else pairs,
+        "dilation": _one_or_each(axis.dilation for axis in problem.axes),
+        "groups": problem.groups,
+    }
+
+
+def padding_pair(axis: Axis) -> tuple[int, int]:
+    """Left and right padding that yield `axis.dst`: never negative, and equal if they can be."""
+    if output_size(axis.src, axis.kernel, axis.stride, axis.dilation, 2 * axis.pad) == axis.dst:
+        return axis.pad, axis.pad
+    return axis.pad, max(axis.pad_right, 0)
+
+
+def _one_or_each(values: Iterable[int]) -> int | tuple[int, ...]:
+    each = tuple(values)
+    return each[0] if len(set(each)) == 1 else each
+
+
+@functools.cache
+def _pool(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).standard_normal(_POOL_SIZE)

@@ -1,0 +1,47 @@
+"""A convolution made ready for timing: compiled, run once and checked."""
+
+from __future__ import annotations
+
+import functools
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+import nbdnn
+from nbdnn.cli.check import check_answer
+from nbdnn.cli.operands import Operands, arrange, window_keywords
+from nbdnn.cli.timing import Runner
+
+
+class Trial(NamedTuple):
+    run: Runner
+    implementation: str
+    first_call_seconds: float
+
+
+def prepared_trial(operands: Operands, algorithm: str, layout: str) -> Trial:
+    """A `Convolution` that writes into `out`. Its first call compiles, and packs the weights."""
+    problem = operands.problem
+    src = arrange(operands.src, layout)
+    dst = arrange(np.full(problem.dst_shape, np.nan, operands.src.dtype), layout)
+    start = time.perf_counter()
+    layer = nbdnn.Convolution(
+        operands.weights, operands.bias, algorithm=algorithm, **window_keywords(problem)
+    )
+    layer(src, out=dst)
+    elapsed = time.perf_counter() - start
+    check_answer(operands, np.asarray(dst))
+    return Trial(functools.partial(layer, src, out=dst), layer.explain(src).implementation, elapsed)
+
+
+def plain_trial(operands: Operands, algorithm: str) -> Trial:
+    """`convolution()` on NCHW arrays, which packs the weights and allocates dst at every call."""
+    arrays = (arrange(operands.src, "nchw"), operands.weights, operands.bias)
+    keywords = window_keywords(operands.problem) | {"algorithm": algorithm}
+    run = functools.partial(nbdnn.convolution, *arrays, **keywords)
+    start = time.perf_counter()
+    dst = run()
+    elapsed = time.perf_counter() - start
+    check_answer(operands, np.asarray(dst))
+    return Trial(run, nbdnn.explain(*arrays, **keywords).implementation, elapsed)
