@@ -1,0 +1,1 @@
+"""nbdnn raced against other libraries. Run `python -m benchmarks --help`."""

@@ -1,0 +1,14 @@
+"""`python -m benchmarks`."""
+
+import argparse
+import sys
+
+from benchmarks import race, report
+from nbdnn.cli.main import run_command
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    commands = parser.add_subparsers(required=True)
+    race.configure(commands.add_parser("race", help="time layers against other libraries"))
+    report.configure(commands.add_parser("report", help="rewrite docs/performance.md's tables"))
+    sys.exit(run_command(parser, sys.argv[1:]))

@@ -1,0 +1,122 @@
+"""oneDNN through its C API. It picks every layout, and reorders happen before the clock starts."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from nbdnn.cli.operands import Operands, padding_pair
+from nbdnn.cli.timing import Runner
+
+try:
+    _library = ctypes.CDLL(os.environ.get("ONEDNN_LIBRARY") or "libdnnl.so.3")
+except OSError as error:
+    raise ImportError(f"{error}; set ONEDNN_LIBRARY to the path of libdnnl.so.3") from None
+_library.dnnl_version.restype = ctypes.POINTER(ctypes.c_int * 3)
+_library.dnnl_primitive_desc_query_md.restype = ctypes.c_void_p
+
+VERSION = "oneDNN " + ".".join(map(str, _library.dnnl_version().contents))
+
+# From dnnl_types.h and dnnl_common_types.h.
+_ENGINE_CPU = 1
+_STREAM_IN_ORDER = 1
+_F32 = 3
+_FORMAT_TAG_ANY = 1
+_FORWARD_INFERENCE = 96
+_CONVOLUTION_AUTO = 3
+_QUERY_EXEC_ARG_MD = 255
+_ARG_SRC, _ARG_DST, _ARG_WEIGHTS, _ARG_BIAS = 1, 17, 33, 41
+_MAX_DIMS = 12
+_MEMORY_ALLOCATE = ctypes.c_void_p(-1)
+
+
+class _ExecArg(ctypes.Structure):
+    _fields_ = (("arg", ctypes.c_int), ("memory", ctypes.c_void_p))
+
+
+class _Object:
+    """A oneDNN object of some `kind`, made by `dnnl_<creator>` and destroyed with this one."""
+
+    def __init__(self, kind: str, creator: str, *arguments: object) -> None:
+        self._as_parameter_ = handle = ctypes.c_void_p()
+        _check(creator, getattr(_library, f"dnnl_{creator}")(ctypes.byref(handle), *arguments))
+        weakref.finalize(self, getattr(_library, f"dnnl_{kind}_destroy"), handle)
+
+
+class _Execution:
+    """A primitive with the memory that it runs on."""
+
+    def __init__(self, descriptor: _Object, memories: dict[int, _Object]) -> None:
+        self._memories = memories
+        self._primitive = _Object("primitive", "primitive_create", descriptor)
+        arguments = (_ExecArg(role, memory._as_parameter_) for role, memory in memories.items())
+        self._arguments = (_ExecArg * len(memories))(*arguments)
+
+    def run(self) -> None:
+        # A CPU stream finishes the work before it returns, so there is nothing to wait for.
+        status = _library.dnnl_primitive_execute(
+            self._primitive, _stream, len(self._arguments), self._arguments
+        )
+        _check("primitive_execute", status)
+
+
+def _check(function: str, status: int) -> None:
+    if status != 0:
+        raise RuntimeError(f"dnnl_{function} failed with status {status}")
+
+
+_engine = _Object("engine", "engine_create", _ENGINE_CPU, ctypes.c_size_t(0))
+_stream = _Object("stream", "stream_create", _engine, _STREAM_IN_ORDER)
+
+
+def prepare(operands: Operands) -> Runner:
+    problem, src, weights, bias = operands
+    if problem.groups > 1:
+        weights = weights.reshape(problem.groups, -1, *weights.shape[1:])
+    left, right = zip(*map(padding_pair, problem.axes))
+    descriptor = _Object(
+        "primitive_desc",
+        "convolution_forward_primitive_desc_create",
+        _engine,
+        _FORWARD_INFERENCE,
+        _CONVOLUTION_AUTO,
+        *map(_any_layout, (src.shape, weights.shape, bias.shape, problem.dst_shape)),
+        _dims(axis.stride for axis in problem.axes),
+        _dims(axis.dilation - 1 for axis in problem.axes),
+        _dims(left),
+        _dims(right),
+        None,
+    )
+    inputs = {_ARG_SRC: src, _ARG_WEIGHTS: weights, _ARG_BIAS: bias}
+    memories = {}
+    for role in (*inputs, _ARG_DST):
+        layout = ctypes.c_void_p(
+            _library.dnnl_primitive_desc_query_md(descriptor, _QUERY_EXEC_ARG_MD, role)
+        )
+        memories[role] = _Object("memory", "memory_create", layout, _engine, _MEMORY_ALLOCATE)
+        if role in inputs:
+            _fill(memories[role], layout, inputs[role])
+    return _Execution(descriptor, memories).run
+
+
+def _fill(memory: _Object, layout: ctypes.c_void_p, array: np.ndarray) -> None:
+    sizes = (array.ndim, _dims(array.shape))
+    dense = _Object("memory_desc", "memory_desc_create_with_strides", *sizes, _F32, None)
+    source = _Object("memory", "memory_create", dense, _engine, ctypes.c_void_p(array.ctypes.data))
+    reorder = _Object(
+        "primitive_desc", "reorder_primitive_desc_create", dense, _engine, layout, _engine, None
+    )
+    _Execution(reorder, {_ARG_SRC: source, _ARG_DST: memory}).run()
+
+
+def _any_layout(shape: Sequence[int]) -> _Object:
+    sizes = (len(shape), _dims(shape))
+    return _Object("memory_desc", "memory_desc_create_with_tag", *sizes, _F32, _FORMAT_TAG_ANY)
+
+
+def _dims(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * _MAX_DIMS)(*values)

@@ -1,0 +1,32 @@
+"""PyTorch's convolution functions, which convert layouts and pack weights in each call."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+import torch
+
+from nbdnn.cli.operands import Operands, padding_pair, window_keywords
+from nbdnn.cli.timing import Runner
+
+VERSION = f"PyTorch {torch.__version__}"
+
+_FUNCTIONS = {1: torch.conv1d, 2: torch.conv2d, 3: torch.conv3d}
+_CHANNELS_LAST = {2: torch.channels_last, 3: torch.channels_last_3d}
+
+
+def prepare(operands: Operands, order: torch.memory_format = torch.contiguous_format) -> Runner:
+    problem, src, weights, bias = operands
+    keywords = window_keywords(problem)
+    pairs = [padding_pair(axis) for axis in problem.axes]
+    if any(left != right for left, right in pairs):  # PyTorch can only pad both sides alike.
+        src, keywords["padding"] = np.pad(src, [(0, 0), (0, 0), *pairs]), 0
+    tensors = (torch.from_numpy(array).clone(memory_format=order) for array in (src, weights))
+    return partial(_FUNCTIONS[len(problem.axes)], *tensors, torch.from_numpy(bias), **keywords)
+
+
+def prepare_channels_last(operands: Operands) -> Runner:
+    return prepare(
+        operands, _CHANNELS_LAST.get(len(operands.problem.axes), torch.contiguous_format)
+    )

@@ -1,0 +1,34 @@
+"""The tables of the report, by the names of their markers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from benchmarks.figures import Figure
+from benchmarks.sections import overheads, reorder, throughput
+
+
+class Section(NamedTuple):
+    """`target` is `None` for the best that the CPU has."""
+
+    measure: Callable[[], Iterator[Figure]]
+    target: str | None = None
+
+
+SECTIONS = {
+    "auto": Section(throughput.auto),
+    "auto-avx2": Section(throughput.auto_on_avx2, "avx2"),
+    "chains": Section(throughput.chains),
+    "direct": Section(partial(throughput.direct, at_least=0.97)),
+    "direct-avx2": Section(partial(throughput.direct, at_least=0.95), "avx2"),
+    "plain": Section(throughput.plain),
+    "f64": Section(throughput.f64),
+    "filters": Section(throughput.filters),
+    "peers": Section(throughput.all_peers),
+    "reorder": Section(reorder.against_copy),
+    "tiny": Section(overheads.tiny_call),
+    "start": Section(overheads.process_start),
+    "new-size": Section(overheads.new_image_size),
+}
