@@ -1,0 +1,1 @@
+"""The array functions and prepared layers: arrays in, descriptors out."""

@@ -1,0 +1,1 @@
+"""Activations, and the epilogue through which every kernel stores."""

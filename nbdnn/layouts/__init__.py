@@ -1,0 +1,1 @@
+"""How elements lie in memory, and how to move them from one layout to another."""

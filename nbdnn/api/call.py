@@ -1,0 +1,192 @@
+"""One call of a forward convolution, planned from the forms of its arrays and then run on them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from nbdnn.api.operands import (
+    Form,
+    Operand,
+    allocator,
+    assign,
+    converted,
+    described,
+    memory_order,
+)
+from nbdnn.api.options import Options
+from nbdnn.api.types import compute_type, default_type
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.geometry import check_bias
+from nbdnn.dispatch.registry import search
+from nbdnn.layouts.arrays import as_array, ascending
+from nbdnn.layouts.dtypes import is_float
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.tensor import Tensor, snapshot
+from nbdnn.runtime.program import Engine
+
+
+class Binding:
+    """How a kernel gets at one operand: where it lies, or through a converted copy."""
+
+    def __init__(self, form: Form, dtype: str, contiguous: bool = False) -> None:
+        self.given, exact = described(form)
+        self.in_place = exact and self.given.dtype == dtype
+        if contiguous:
+            self.in_place &= self.given == self.given.with_layout(self.given.tag)
+        self.desc = (
+            self.given if self.in_place else MemoryDesc(self.given.shape, dtype, self.given.tag)
+        )
+
+    def buffer(self, operand: Operand) -> np.ndarray:
+        if not self.in_place:
+            return converted(operand, self.desc).buffer
+        if isinstance(operand, Tensor):
+            return operand.buffer
+        return ascending(operand) if self.desc.offset else operand
+
+
+class DataAxes:
+    """Maps between the user's axes of src or dst and (N, C, *spatial)."""
+
+    def __init__(self, shape: tuple[int, ...], options: Options, argument: str) -> None:
+        rank = len(options.weights_shape)
+        if len(shape) not in (rank, rank - 1):
+            axes = "*spatial, C" if options.channels_last else "C, *spatial"
+            index = "[..., None]" if options.channels_last else "[None]"
+            plain = len(shape) == rank - 2
+            raise ValueError(
+                f"{argument} has shape {shape}; expected (N, {axes}) or ({axes}) with {rank - 2} "
+                f"spatial axes, as weights has shape {options.weights_shape}"
+                + (f"; for a plain image pass {argument}{index}" if plain else "")
+            )
+        self.batched = len(shape) == rank
+        self.positions = [0, *range(2, rank), 1] if options.channels_last else None
+
+    def logical(self, desc: MemoryDesc) -> MemoryDesc:
+        desc = desc if self.batched else desc.split_first_axis(1)
+        return desc.permute(self.positions) if self.positions else desc
+
+    def users(self, desc: MemoryDesc) -> MemoryDesc:
+        if self.positions:
+            desc = desc.permute([self.positions.index(axis) for axis in sorted(self.positions)])
+        return desc if self.batched else desc.without_first_axis()
+
+
+def as_out(out: Any) -> Operand:
+    if not isinstance(out, Tensor | np.ndarray):
+        raise TypeError(f"out is a {type(out).__name__}; expected a NumPy array or a Tensor")
+    return out if isinstance(out, Tensor) else as_array(out, "out")
+
+
+class ForwardCall:
+    """All checks and choices for one combination of forms. `weights` may have the layout `any`."""
+
+    def __init__(
+        self,
+        options: Options,
+        src: Form,
+        weights: Form,
+        bias: Form | None,
+        out: Form | None,
+        engine: Engine,
+    ) -> None:
+        given_src, given_weights = described(src)[0], described(weights)[0]
+        given_bias = described(bias)[0] if bias else None
+        axes = DataAxes(given_src.shape, options, "src")
+        logical_src = axes.logical(given_src)
+        problem = options.problem(logical_src.shape)
+        if given_bias:
+            check_bias(given_bias.shape, problem.oc)
+        inputs = given_src.dtype, given_weights.dtype
+        result_type = options.dtype or default_type(*inputs)
+        whole = options.attributes.keeps_integers and not (
+            given_bias and is_float(given_bias.dtype)
+        )
+        whole &= not (options.attributes.reads_dst and is_float(result_type))
+        self.dtype = dtype = compute_type(*inputs, result_type, whole)
+        self.options = options
+        result = axes.users(MemoryDesc(problem.dst_shape, result_type, memory_order(logical_src)))
+        self.allocate = allocator(result, isinstance(src, MemoryDesc))
+        self.src, self.dst = Binding(src, dtype), Binding(out or result, dtype)
+        self.bias = Binding(bias, dtype, contiguous=True) if bias else None
+        self._check_out(out is not None, result)
+        self.weights = Binding(weights, dtype)
+        if given_weights.is_any:
+            self.weights.desc = given_weights.with_type(dtype)
+        elif options.groups > 1 and given_weights.blocks:
+            # Blocks may straddle groups, so these go through plain memory.
+            self.weights.in_place, self.weights.desc = False, self.weights.desc.with_layout("abx")
+        kernel = self.weights.desc
+        request = ConvDesc.unchecked(
+            "forward",
+            problem,
+            axes.logical(self.src.desc),
+            kernel.split_first_axis(options.groups) if options.groups > 1 else kernel,
+            axes.logical(self.dst.desc),
+            self.bias.desc if self.bias else None,
+            options.attributes,
+            options.algorithm,
+        )
+        self.search = search(request, engine)
+        self.pd = self.search.best
+
+    def _check_out(self, has_out: bool, result: MemoryDesc) -> None:
+        out = self.dst.given
+        if self.options.attributes.reads_dst and not has_out:
+            raise ValueError("out is None; expected the array that the Sum post-op adds to")
+        if out.shape != result.shape:
+            raise ValueError(f"out has shape {out.shape}; expected {result.shape}")
+        if out.dtype != result.dtype:
+            raise TypeError(
+                f"out has type {out.numpy_dtype}; expected {result.numpy_dtype}, "
+                f"or dtype='{out.numpy_dtype}' to convert the result"
+            )
+        if out.overlaps_itself:
+            raise ValueError(
+                f"out has shape {out.shape} and strides {out.strides}, so its elements overlap; "
+                "expected a place for each"
+            )
+
+    @cached_property
+    def run(self) -> Callable[..., None]:
+        return self.pd.create().run
+
+    def result(self, out: Operand | None) -> Operand:
+        if out is None:
+            return self.allocate()
+        if not (out.buffer if isinstance(out, Tensor) else out).flags.writeable:
+            raise ValueError("out is read-only; expected a writable array")
+        return out
+
+    def compute(
+        self, src: Operand, weights: np.ndarray, bias: Operand | None, result: Operand, fresh: bool
+    ) -> None:
+        """`weights` is the buffer for the kernel. A `fresh` result overlaps nothing."""
+        inputs = [self.src.buffer(src), weights]
+        if self.bias and bias is not None:
+            inputs.append(self.bias.buffer(bias))
+        if self.dst.in_place:
+            dst = self.dst.buffer(result)
+            if not fresh:
+                inputs = self._apart_from(dst, inputs)
+            self.run(*inputs[:2], dst, *inputs[2:])
+            return
+        desc = self.dst.desc
+        staged = (
+            converted(result, desc) if self.options.attributes.reads_dst else Tensor.empty(desc)
+        )
+        self.run(*inputs[:2], staged.buffer, *inputs[2:])
+        assign(result, staged)
+
+    def _apart_from(self, dst: np.ndarray, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        desc = self.pd.desc
+        return [
+            snapshot(Tensor.trusted(layout, data)).buffer
+            if np.may_share_memory(data, dst)
+            else data
+            for layout, data in zip((desc.src, desc.weights, desc.bias), inputs)
+        ]

@@ -1,0 +1,186 @@
+"""Convolution as a layer, which packs its weights once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbdnn.api.call import ForwardCall, as_out
+from nbdnn.api.explanation import Explanation
+from nbdnn.api.operands import Operand, as_operand, form_of
+from nbdnn.api.options import Padding, parse_options
+from nbdnn.api.overflow import check_integer_range
+from nbdnn.conv.geometry import PerAxis, check_bias
+from nbdnn.dispatch import cache
+from nbdnn.eltwise.attributes import Eltwise, PostOp, Sum
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.tensor import reorder
+from nbdnn.runtime import threads
+from nbdnn.runtime.program import current_engine
+from nbdnn.simd.targets import chosen_target
+
+_MOST_CALLS = 32
+_MOST_PACKINGS = 4
+_PICKLE_FORMAT = 1
+_POST_OPS = {"Eltwise": Eltwise, "Sum": Sum}
+
+
+class _Bound(NamedTuple):
+    call: ForwardCall
+    packed: np.ndarray
+    # Set where plain arrays can go straight to the kernel: the primitive, and its bias if any.
+    run: Callable[..., None] | None
+    bias: tuple[np.ndarray, ...]
+
+
+def _frozen_copy(value: Any, argument: str) -> np.ndarray:
+    array = np.asarray(as_operand(value, argument))
+    copy = np.array(array, array.dtype.newbyteorder("="), order="C")
+    copy.flags.writeable = False
+    return copy
+
+
+class Convolution:
+    """A convolution with its own copy of the weights, for any batch and image size.
+
+    The keywords are those of `convolution`. Threads may share a layer, and it can be pickled.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        bias: Any = None,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        channels_last: bool = False,
+        post_ops: Iterable[PostOp | str] = (),
+        dtype: DTypeLike | None = None,
+        algorithm: str = "auto",
+    ) -> None:
+        self._weights = _frozen_copy(weights, "weights")
+        self._bias = None if bias is None else _frozen_copy(bias, "bias")
+        shape = self._weights.shape
+        self._options = parse_options(
+            shape, stride, padding, dilation, groups, channels_last, post_ops, dtype, algorithm
+        )
+        if self._bias is not None:
+            check_bias(self._bias.shape, shape[0])
+        self._calls: dict[tuple[Any, ...], _Bound] = {}
+        self._packings: dict[MemoryDesc, np.ndarray] = {}
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The plain weights, read-only."""
+        return self._weights.view()
+
+    @property
+    def bias(self) -> np.ndarray | None:
+        return None if self._bias is None else self._bias.view()
+
+    def __call__(self, src: Any, *, out: Operand | None = None) -> Any:
+        # This much runs on every call, and small layers take only a microsecond themselves.
+        if type(src) is np.ndarray and (out is None or type(out) is np.ndarray):
+            key = (
+                (src.shape, src.strides, src.dtype),
+                None if out is None else (out.shape, out.strides, out.dtype),
+                chosen_target.get(),
+                threads.chosen_threads,
+                cache.generation,
+            )
+            if bound := self._calls.get(key):
+                call, packed, run, bias = bound
+                if run and out is None:
+                    run(src, packed, result := call.allocate(), *bias)
+                    return result
+                if run and out.flags.writeable and not np.may_share_memory(src, out):
+                    run(src, packed, out, *bias)
+                    return out
+        return self._checked_call(src, out)
+
+    def _checked_call(self, src: Any, out: Operand | None) -> Any:
+        src, target = as_operand(src, "src"), None if out is None else as_out(out)
+        key = (
+            form_of(src),
+            None if target is None else form_of(target),
+            chosen_target.get(),
+            threads.get_num_threads(),
+            cache.generation,
+        )
+        bound = self._calls.get(key)
+        call = bound.call if bound else self._plan(src, target)
+        result = call.result(target)
+        if call.dtype == "s64":
+            added = target if self._options.attributes.reads_dst else None
+            check_integer_range(src, self._weights, self._bias, added)
+        bound = bound or self._bind(key, call)
+        call.compute(src, bound.packed, self._bias, result, fresh=out is None)
+        return result if out is None else out
+
+    def _plan(self, src: Operand, out: Operand | None) -> ForwardCall:
+        return ForwardCall(
+            self._options,
+            form_of(src),
+            MemoryDesc(self._weights.shape, self._weights.dtype, "any"),
+            None if self._bias is None else form_of(self._bias),
+            None if out is None else form_of(out),
+            current_engine(),
+        )
+
+    def _bind(self, key: tuple[Any, ...], call: ForwardCall) -> _Bound:
+        layout = call.pd.weights
+        packed = self._packings.get(layout)
+        if packed is None:
+            plain = self._weights.astype(layout.numpy_dtype, copy=False).reshape(layout.shape)
+            packed = reorder(plain, layout).buffer
+            if len(self._packings) >= _MOST_PACKINGS:
+                self._packings, self._calls = {}, {}
+            self._packings[layout] = packed
+        if len(self._calls) >= _MOST_CALLS:
+            self._calls = {}
+        direct = call.dtype != "s64" and all(
+            binding.in_place and not binding.desc.offset for binding in (call.src, call.dst)
+        )
+        bias = (call.bias.buffer(self._bias),) if call.bias and self._bias is not None else ()
+        self._calls[key] = bound = _Bound(call, packed, call.run if direct else None, bias)
+        return bound
+
+    def explain(self, src: Any, *, out: Operand | None = None) -> Explanation:
+        """What calling the layer would do. Nothing is compiled or run."""
+        target = None if out is None else as_out(out)
+        return Explanation.of(self._plan(as_operand(src, "src"), target).search)
+
+    def _keywords(self) -> dict[str, Any]:
+        keywords = self._options._asdict()
+        del keywords["weights_shape"]
+        keywords["post_ops"] = keywords.pop("attributes").post_ops
+        return keywords
+
+    def __repr__(self) -> str:
+        keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords().items())
+        return f"Convolution({self._weights.dtype}{list(self._weights.shape)}, {keywords})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Plain values under the public name only, so that any release on any CPU can load them.
+        keywords = self._keywords()
+        keywords["post_ops"] = [(type(op).__name__, asdict(op)) for op in keywords["post_ops"]]
+        state = {"format": _PICKLE_FORMAT, "weights": self._weights, "bias": self._bias}
+        return state | keywords
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        keywords = dict(state)
+        if (found := keywords.pop("format")) != _PICKLE_FORMAT:
+            raise ValueError(
+                f"the pickled layer has format {found}; expected {_PICKLE_FORMAT}. Upgrade nbdnn"
+            )
+        keywords["post_ops"] = [_POST_OPS[name](**fields) for name, fields in state["post_ops"]]
+        Convolution.__init__(self, **keywords)
+
+
+Convolution.__module__ = "nbdnn"

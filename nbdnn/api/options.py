@@ -1,0 +1,105 @@
+"""The keyword arguments of a convolution, checked and in one spelling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from nbdnn.conv.desc import check_algorithm
+from nbdnn.conv.geometry import check_weights, integer, make_problem, per_axis
+from nbdnn.conv.problem import Problem
+from nbdnn.eltwise.attributes import Attributes
+from nbdnn.layouts.dtypes import type_name
+from nbdnn.layouts.window import ceil_div, extent
+
+Padding = int | str | Sequence[int] | Sequence[Sequence[int]]
+
+
+class Options(NamedTuple):
+    weights_shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...] | str  # "same" waits for the image's size
+    dilation: tuple[int, ...]
+    groups: int
+    channels_last: bool
+    attributes: Attributes
+    dtype: str | None
+    algorithm: str
+
+    def problem(self, src_shape: Sequence[int]) -> Problem:
+        """`src_shape` is (N, C, *spatial)."""
+        padding = self.padding
+        if isinstance(padding, str):
+            axes = zip(src_shape[2:], self.weights_shape[2:], self.stride, self.dilation)
+            padding = tuple(_same_padding(*axis) for axis in axes)
+        window = self.stride, self.dilation, padding
+        return make_problem(src_shape, self.weights_shape, self.groups, *window)
+
+
+def _same_padding(size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
+    """The padding that gives ⌈size / stride⌉ outputs, with the odd one on the right."""
+    total = max(0, (ceil_div(size, stride) - 1) * stride + extent(kernel, dilation) - size)
+    return total // 2, total - total // 2
+
+
+def _padding(padding: Any, rank: int) -> tuple[tuple[int, int], ...] | str:
+    if isinstance(padding, str):
+        if padding not in ("same", "valid"):
+            raise ValueError(f"padding is {padding!r}; expected integers, 'same' or 'valid'")
+        return padding if padding == "same" else ((0, 0),) * rank
+    padding = padding.tolist() if hasattr(padding, "tolist") else padding
+    entries = list(padding) if isinstance(padding, tuple | list) else [padding]
+    if rank == 1 and len(entries) == 2 and not isinstance(entries[0], tuple | list):
+        entries = [entries]
+    pairs = [entry if isinstance(entry, tuple | list) else (entry, entry) for entry in entries]
+    if len(pairs) not in (1, rank) or any(len(pair) != 2 for pair in pairs):
+        raise ValueError(
+            f"padding is {padding!r}; expected one integer, or an integer or a (left, right) pair "
+            f"for each of the {rank} spatial axes"
+        )
+    checked = ((integer(a, "padding", 0), integer(b, "padding", -(2**31))) for a, b in pairs)
+    return tuple(checked) * (rank // len(pairs))
+
+
+def _parse(
+    weights_shape: tuple[int, ...],
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    groups: Any,
+    channels_last: Any,
+    post_ops: Any,
+    dtype: Any,
+    algorithm: Any,
+) -> Options:
+    groups = integer(groups, "groups", 1)
+    check_weights(weights_shape, groups)
+    check_algorithm(algorithm)
+    if getattr(channels_last, "ndim", 0) or channels_last not in (False, True):
+        raise TypeError(f"channels_last is {channels_last!r}; expected True or False")
+    rank = len(weights_shape) - 2
+    return Options(
+        weights_shape,
+        per_axis(stride, rank, "stride", 1),
+        _padding(padding, rank),
+        per_axis(dilation, rank, "dilation", 1),
+        groups,
+        bool(channels_last),
+        Attributes(post_ops),
+        None if dtype is None else type_name(dtype),
+        algorithm,
+    )
+
+
+_parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
+
+
+def parse_options(*arguments: Any) -> Options:
+    """Takes `Options`' fields in order, as the user spelled them."""
+    spelled = [tuple(a) if type(a) is list else a for a in arguments]
+    try:
+        return _parse_remembered(*spelled)
+    except TypeError:  # Unhashable; or else wrong, and then raised again in the user's spelling.
+        pass
+    return _parse(*arguments)

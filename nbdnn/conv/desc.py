@@ -1,0 +1,156 @@
+"""The request for a convolution: its tensors, window and attributes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from nbdnn.conv.geometry import PerAxis, check_bias, check_weights, make_problem, per_axis
+from nbdnn.conv.problem import Direction, Problem
+from nbdnn.conv.strings import format_problem
+from nbdnn.eltwise.attributes import Attributes
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.tags import Tag
+
+ALGORITHMS = ("auto", "direct")
+# For each direction, the keywords of (src, weights, dst, bias), and those that are written.
+_ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
+    "forward": (("src", "weights", "dst", "bias"), ("dst",)),
+}
+_NO_ATTRIBUTES = Attributes()
+
+
+def check_algorithm(algorithm: object) -> None:
+    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
+        raise ValueError(f"algorithm is {algorithm!r}; expected one of {ALGORITHMS}")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class ConvDesc:
+    """`weights` is (OC, IC, *kernel) or, for groups, (G, OC/G, IC/G, *kernel).
+
+    `padding_r` defaults to `padding_l`. With `flip`, the kernel is read back to front.
+    """
+
+    direction: Direction
+    problem: Problem
+    src: MemoryDesc
+    weights: MemoryDesc
+    dst: MemoryDesc
+    bias: MemoryDesc | None
+    attributes: Attributes
+    algorithm: str
+    flip: bool
+
+    def __init__(
+        self,
+        direction: Direction,
+        src: MemoryDesc,
+        weights: MemoryDesc,
+        dst: MemoryDesc,
+        bias: MemoryDesc | None = None,
+        *,
+        stride: PerAxis = 1,
+        dilation: PerAxis = 1,
+        padding_l: PerAxis = 0,
+        padding_r: PerAxis | None = None,
+        attributes: Attributes | None = None,
+        algorithm: str = "auto",
+        flip: bool = False,
+    ) -> None:
+        if not isinstance(direction, str) or direction not in _ROLES:
+            raise ValueError(f"direction is {direction!r}; expected one of {tuple(_ROLES)}")
+        check_algorithm(algorithm)
+        if not isinstance(attributes, Attributes | None):
+            raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
+        for role, tensor in {"src": src, "weights": weights, "dst": dst, "bias": bias}.items():
+            if not isinstance(tensor, MemoryDesc) and (role, tensor is None) != ("bias", True):
+                raise TypeError(f"{role} is a {type(tensor).__name__}; expected a MemoryDesc")
+        rank = len(src.shape) - 2
+        if not 1 <= rank <= 3 or len(weights.shape) - rank not in (2, 3):
+            raise ValueError(
+                f"src has shape {src.shape} and weights {weights.shape}; expected (N, IC, *spatial)"
+                " with 1 to 3 spatial axes, and (OC, IC, *kernel) or (G, OC/G, IC/G, *kernel)"
+            )
+        groups, oc, *rest = (1, *weights.shape)[-rank - 3 :]
+        weights_shape = (groups * oc, *rest)
+        check_weights(weights_shape, groups)
+        left = per_axis(padding_l, rank, "padding_l", 0)
+        right = left if padding_r is None else per_axis(padding_r, rank, "padding_r", -(2**31))
+        problem = make_problem(
+            src.shape,
+            weights_shape,
+            groups,
+            per_axis(stride, rank, "stride", 1),
+            per_axis(dilation, rank, "dilation", 1),
+            list(zip(left, right)),
+        )
+        if dst.shape != problem.dst_shape:
+            raise ValueError(f"dst has shape {dst.shape}; expected {problem.dst_shape}")
+        if bias:
+            check_bias(bias.shape, problem.oc)
+        checked = ConvDesc.unchecked(
+            direction, problem, src, weights, dst, bias, attributes, algorithm, bool(flip)
+        )
+        vars(self).update(vars(checked))
+
+    @classmethod
+    def unchecked(
+        cls,
+        direction: Direction,
+        problem: Problem,
+        src: MemoryDesc,
+        weights: MemoryDesc,
+        dst: MemoryDesc,
+        bias: MemoryDesc | None = None,
+        attributes: Attributes | None = None,
+        algorithm: str = "auto",
+        flip: bool = False,
+    ) -> ConvDesc:
+        """From parts that are known to fit. This `problem` may have negative padding."""
+        desc = object.__new__(cls)
+        attributes = attributes or _NO_ATTRIBUTES
+        parts = direction, problem, src, weights, dst, bias, attributes, algorithm, flip
+        vars(desc).update(zip(cls.__annotations__, parts))
+        return desc
+
+    def replace(self, **changes: Any) -> ConvDesc:
+        """The same request with some parts changed, unchecked."""
+        parts = {name: vars(self)[name] for name in ConvDesc.__annotations__}
+        return ConvDesc.unchecked(**parts | changes)
+
+    def resolve(
+        self,
+        src: str | Tag = "axb",
+        weights: str | Tag = "abx",
+        dst: str | Tag = "axb",
+        bias: str | Tag = "a",
+    ) -> ConvDesc:
+        """The same request with these layouts wherever it says `any`."""
+        layouts = {"src": src, "weights": weights, "dst": dst, "bias": bias}
+        open_roles = (role for role in layouts if vars(self)[role] and vars(self)[role].is_any)
+        return self.replace(**{r: vars(self)[r].with_layout(layouts[r]) for r in open_roles})
+
+    @property
+    def kind(self) -> str:
+        return "convolution_" + self.direction
+
+    @cached_property
+    def arguments(self) -> dict[str, MemoryDesc]:
+        tensors = self.src, self.weights, self.dst, self.bias
+        return {role: desc for role, desc in zip(_ROLES[self.direction][0], tensors) if desc}
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(role for role in _ROLES[self.direction][1] if role in self.arguments)
+
+    @property
+    def has_group_axis(self) -> bool:
+        return len(self.weights.shape) > len(self.src.shape)
+
+    def __repr__(self) -> str:
+        tensors = (f"{role}:{desc.dtype}:{desc.layout}" for role, desc in self.arguments.items())
+        extras = str(self.attributes), "flip" * self.flip
+        words = self.kind, format_problem(self.problem), *tensors, *extras
+        return " ".join(word.replace(" ", "") for word in words if word)

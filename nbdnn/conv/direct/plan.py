@@ -1,0 +1,168 @@
+"""Plans direct convolution: register tile, weight packing, boxes of outputs and their cost."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
+from nbdnn.conv.parts import product
+from nbdnn.conv.parts.boxes import Grid, make_grid
+from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, panel_source
+from nbdnn.conv.parts.store import store_call, store_cycles
+from nbdnn.dispatch.offer import Offer
+from nbdnn.layouts.reorder_plan import reorder_cycles
+from nbdnn.layouts.window import Axis, Segment, ceil_div
+from nbdnn.runtime.memory import LINE_BYTES, Layout
+from nbdnn.runtime.program import Engine, Schedule, Step
+from nbdnn.runtime.spec import Call, Spec
+
+OC_BLOCKS = (16, 8, 4)
+
+# Enough pixels to make streaming the weights cheap; few enough that their sums stay in cache.
+_BOX_PIXELS = 400
+_LEAST_BOX_PIXELS = 48
+_ITEMS_PER_THREAD = 8
+_TILE_CYCLES = 30
+
+
+class Region(NamedTuple):
+    """Pixels of a box that have the same taps in range."""
+
+    first_pixel: int
+    pixels: int
+    d: int  # which segment of each axis
+    h: int
+    w: int
+
+
+class Side(NamedTuple):
+    axis: Axis
+    segments: list[Segment]
+
+
+class Tables(NamedTuple):
+    """Where each lies in a thread's scratch, in bytes."""
+
+    regions: int
+    src_rows: int
+    sums_rows: int
+    dst_rows: int
+    runs: int
+    sums: int
+
+
+class DirectPlan(NamedTuple):
+    multiply: Call
+    store: Call
+    d: Side
+    h: Side
+    w: Side
+    src: Addressing
+    dst: Addressing
+    ic: int
+    oc: int
+    rows: int
+    fold_bits: int
+    sums_pitch: int
+    src_step: int
+    piece_steps: int
+    stores_whole_box: bool
+    weights: PanelSource
+    tables: Tables
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class DirectSpec(Spec):
+    factory = "nbdnn.conv.direct.kernel:direct_kernel"
+    scalar = True
+    dtype: np.dtype
+    sums_dtype: np.dtype
+
+
+def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
+    view = forward_view(request)
+    panels = choose_panels(view, engine.target, oc_block)
+    cycles = _cycles(view, panels) + store_cycles(view, engine.target)
+    if view.needs_packing(panels.layout):
+        cycles += reorder_cycles(panels.layout)
+    schedule = partial(_schedule, view, panels, engine, cycles)
+    return Offer(view.with_weights(panels.layout), cycles, schedule=schedule)
+
+
+def _in_range_share(axis: Axis) -> float:
+    """Roughly what share of the taps miss the padding."""
+    reach = max(axis.pad, 0) ** 2 + max(axis.pad_right, 0) ** 2 + axis.pad + axis.pad_right
+    outside = reach / (2 * axis.stride * axis.dilation * axis.dst * axis.kernel)
+    return min(1.0, max(1 - outside, 1 / axis.kernel))
+
+
+def _cycles(view: Forward, panels: Panels) -> float:
+    acc = panels.acc
+    terms = view.ic * view.taps * prod(map(_in_range_share, view.axes))
+    upkeep = _TILE_CYCLES + acc.rows * acc.vectors * (acc.fold - 1) / acc.fold
+    per_pixel = terms * product.term_cycles(acc, view.oc) + panels.count * upkeep / acc.rows
+    return view.groups * view.pixels * per_pixel
+
+
+def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> Schedule:
+    threads = engine.threads_for(cycles)
+    wanted_items = _ITEMS_PER_THREAD * threads if threads > 1 else 1
+    units = view.groups * panels.count
+    pixels = min(_BOX_PIXELS, max(_LEAST_BOX_PIXELS, view.pixels * units // wanted_items))
+    grid = make_grid(view, pixels, units, wanted_items)
+    scratch = Layout()
+    weights, before = panel_source(view, panels, grid.boxes, engine, scratch)
+    call = direct_call(view, panels, engine, grid, weights.source, scratch)
+    step = Step(call, grid.items, threads, scratch.nbytes, pointers(view.desc, weights.ref))
+    return Schedule([*before.steps, step], before.shared_bytes)
+
+
+def direct_call(
+    view: Forward, panels: Panels, engine: Engine, grid: Grid, weights: PanelSource, scratch: Layout
+) -> Call:
+    acc, pixels = panels.acc, grid.box_pixels
+    d, h, w = sides = [Side(axis, list(axis.segments())) for axis in view.axes]
+    piece_steps = product.piece_steps(view.dtype)
+    chunk_pieces = ceil_div(min(panels.chunk_ic, view.ic) * view.taps // acc.fold, piece_steps)
+    sums_dtype = product.sums_dtype(view.dtype, chunk_pieces * panels.chunks)
+    # A run ends with a tap, a block of either tensor's channels, or a piece.
+    channel_runs = panels.chunk_ic // panels.ic_block + ceil_div(panels.chunk_ic, view.src.block)
+    sums_pitch = acc.unfolded.width
+    tables = Tables(
+        regions=scratch.reserve_table(Region, min(pixels, prod(len(s.segments) for s in sides))),
+        src_rows=scratch.reserve_table(int, pixels),
+        sums_rows=scratch.reserve_table(int, pixels),
+        dst_rows=scratch.reserve_table(int, pixels),
+        runs=scratch.reserve_table(product.Run, (channel_runs + 1) * view.taps + chunk_pieces),
+        sums=scratch.reserve(pixels * sums_pitch * sums_dtype.itemsize + 2 * LINE_BYTES),
+    )
+    along_width = panels.ic_block == 1
+    src_step = view.w.dilation * view.src.w if along_width else acc.fold * view.src.c
+    plan = DirectPlan(
+        multiply=Call(product.ProductSpec(acc, sums_dtype), product.ProductPlan(src_step)),
+        store=store_call(view, engine.target, acc.columns, sums_dtype),
+        d=d,
+        h=h,
+        w=w,
+        src=view.src,
+        dst=view.dst,
+        ic=view.ic,
+        oc=view.oc,
+        rows=acc.rows,
+        fold_bits=acc.fold.bit_length() - 1,
+        sums_pitch=sums_pitch,
+        src_step=src_step,
+        piece_steps=piece_steps,
+        stores_whole_box=view.dst.contiguous == "width",
+        weights=weights,
+        tables=tables,
+        grid=grid,
+    )
+    return Call(DirectSpec(view.dtype, sums_dtype), plan)

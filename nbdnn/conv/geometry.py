@@ -1,0 +1,106 @@
+"""Checks a convolution's shapes and window against one another, and names what does not fit."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from nbdnn.conv.problem import Problem
+from nbdnn.layouts.memory_desc import integers
+from nbdnn.layouts.window import Axis, extent, output_size
+
+PerAxis = int | Sequence[int]
+
+# Keeps every position, and so every offset, well within 64 bits.
+_LARGEST = 2**31 - 1
+
+
+def integer(value: Any, argument: str, least: int) -> int:
+    if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+        raise TypeError(f"{argument} is {value!r}; expected an integer")
+    if not least <= (number := operator.index(value)) <= _LARGEST:
+        dense = argument == "dilation" and number == 0
+        hint = " (1 is dense, as in PyTorch; oneDNN counts from 0)" if dense else ""
+        raise ValueError(f"{argument} is {number}; expected {least} to {_LARGEST}{hint}")
+    return number
+
+
+def per_axis(value: Any, rank: int, argument: str, least: int) -> tuple[int, ...]:
+    """One integer for each spatial axis, from one for all or one for each."""
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0)
+    values = integers(value, argument) if is_sequence else (value,)
+    if len(values) not in (1, rank):
+        raise ValueError(f"{argument} is {value!r}; expected one integer or {rank}, one per axis")
+    return tuple(integer(each, argument, least) for each in values) * (rank // len(values))
+
+
+def check_weights(weights_shape: Sequence[int], groups: int) -> None:
+    """`weights_shape` is (oc, ic per group, *kernel)."""
+    if not 3 <= len(weights_shape) <= 5:
+        plain = len(weights_shape) in (1, 2)
+        hint = "; for a plain filter pass weights[None, None] and src[None]" if plain else ""
+        raise ValueError(
+            f"weights has shape {weights_shape}; expected (OC, IC/groups, *kernel) "
+            f"with 1 to 3 kernel axes{hint}"
+        )
+    if 0 in weights_shape:
+        raise ValueError(f"weights has shape {weights_shape}; expected no size to be 0")
+    if weights_shape[0] % groups:
+        raise ValueError(
+            f"groups is {groups}; expected a divisor of the {weights_shape[0]} output channels "
+            f"of weights, whose shape is {weights_shape}"
+        )
+
+
+def check_bias(shape: tuple[int, ...], channels: int) -> None:
+    if shape != (channels,):
+        raise ValueError(f"bias has shape {shape}; expected {(channels,)}, one per output channel")
+
+
+def _check_channels(src_shape: Sequence[int], weights_shape: Sequence[int], groups: int) -> None:
+    channels, expected = src_shape[1], weights_shape[1] * groups
+    if channels == expected:
+        return
+    hints = []
+    if src_shape[-1] == expected:
+        hints.append("src looks channels-last: pass channels_last=True")
+    if weights_shape[-2] * groups == channels and len(weights_shape) > 3:
+        order = (len(weights_shape) - 1, len(weights_shape) - 2, *range(len(weights_shape) - 2))
+        hints.append(f"weights look like HWIO: pass weights.transpose{order}")
+    if channels and channels % weights_shape[1] == 0:
+        hints.append(f"groups={channels // weights_shape[1]} would fit")
+    raise ValueError(
+        f"src has {channels} channels in (N, C, *spatial) = {tuple(src_shape)}; expected "
+        f"{expected}, from weights (OC, IC/groups, *kernel) = {tuple(weights_shape)} and "
+        f"groups={groups}" + "".join(f". Perhaps {hint}" for hint in hints)
+    )
+
+
+def make_problem(
+    src_shape: Sequence[int],
+    weights_shape: Sequence[int],
+    groups: int,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+) -> Problem:
+    _check_channels(src_shape, weights_shape, groups)
+    axes = []
+    for size, kernel, step, gap, (left, right) in zip(
+        src_shape[2:], weights_shape[2:], stride, dilation, padding
+    ):
+        if left < 0 or right <= -step:
+            raise ValueError(
+                f"padding is {left} on the left and {right} on the right; expected at least "
+                f"0 and {1 - step}, with stride {step}"
+            )
+        outputs = output_size(size, kernel, step, gap, left + right)
+        if outputs < 0:
+            raise ValueError(
+                f"src has spatial size {tuple(src_shape[2:])}, and {size} with padding is "
+                f"{size + left + right}; expected room for a window of {extent(kernel, gap)}, "
+                f"from weights {tuple(weights_shape)} and dilation {gap}"
+            )
+        axes.append(Axis(size, outputs, kernel, step, gap, left))
+    return Problem(src_shape[0], groups, src_shape[1], weights_shape[0], tuple(axes))

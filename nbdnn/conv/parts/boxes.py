@@ -1,0 +1,55 @@
+"""Cuts the outputs into boxes, and boxes × panels of output channels into items for threads.
+
+The cut may follow the thread count, because no output's order of summation depends on its box.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nbdnn.conv.forward import Forward
+from nbdnn.layouts.window import ceil_div
+
+# Longer rows are cut, so that a box has several and they share their inputs.
+_LONGEST_ROW = 128
+
+
+class Cut(NamedTuple):
+    size: int
+    parts: int
+
+    @property
+    def longest(self) -> int:
+        return ceil_div(self.size, self.parts)
+
+
+class Grid(NamedTuple):
+    n: Cut
+    d: Cut
+    h: Cut
+    w: Cut
+    units: Cut  # the panels of all groups
+    boxes: int
+    boxes_first: bool  # whether neighbouring items share their panels rather than their box
+
+    @property
+    def box_pixels(self) -> int:
+        return self.n.longest * self.d.longest * self.h.longest * self.w.longest
+
+    @property
+    def items(self) -> int:
+        return self.boxes * self.units.parts
+
+
+def make_grid(view: Forward, pixels: int, units: int, wanted_items: int) -> Grid:
+    """Boxes of about `pixels` outputs."""
+    longest_row = pixels if view.h.dst == 1 else min(pixels, _LONGEST_ROW)
+    w = Cut(view.w.dst, ceil_div(view.w.dst, longest_row))
+    cuts, boxes, room = [w], w.parts, pixels // w.longest
+    for size in (view.h.dst, view.d.dst, view.mb):
+        cuts.append(cut := Cut(size, ceil_div(size, max(1, room))))
+        boxes, room = boxes * cut.parts, room // cut.longest
+    w, h, d, n = cuts
+    unit_cut = Cut(units, 1 if boxes >= 4 * wanted_items or wanted_items == 1 else units)
+    # Each thread should keep to its own part of the larger operand.
+    return Grid(n, d, h, w, unit_cut, boxes, view.oc * view.taps > view.pixels)

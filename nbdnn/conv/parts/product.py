@@ -1,0 +1,96 @@
+"""The one matrix kernel, a batch-reduce product, and the choice of its register tile.
+
+    sums[r, :] (+)= Σ over runs, and steps k of each: src[rows[r] + run.src + k·step] · weights[…]
+
+It is called as `(live, src, rows, weights, runs, run_count, sums, accumulate, ahead, ahead_step)`.
+Only the first `live` rows are computed. With each step it prefetches `ahead`, and moves that on.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.spec import Spec
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.targets import Target
+
+# Each row keeps a pointer in a general register, of which x86 has 15.
+_MOST_ROWS = 10
+_MOST_VECTORS = 6
+# Today's cores do two multiply-adds and two vector loads a cycle; a multiply-add takes four.
+_PIPES, _LOADS, _LATENCY = 2, 2, 4
+# What a step loses to loop upkeep, in cycles.
+_STEP_UPKEEP = 0.25
+
+# A sum of n terms can lose n roundings. f32 promises 1e-5, which is 167 roundings, so registers
+# take 128 terms and are then added to the sums in memory; past 36 such pieces those sums are f64.
+# f64 promises 900 roundings.
+_PIECE_STEPS = {4: 128, 8: 512}
+_MOST_NARROW_PIECES = 36
+
+
+class Run(NamedTuple):
+    src: int
+    weights: int
+    steps: int
+    closes: bool  # a piece: the registers go to memory after this run
+
+
+class ProductPlan(NamedTuple):
+    src_step: int
+
+
+@dataclass(frozen=True)
+class ProductSpec(Spec):
+    factory = "nbdnn.conv.parts.product_kernel:product_kernel"
+    acc: Shape
+    sums_dtype: np.dtype
+
+
+def piece_steps(dtype: np.dtype) -> int:
+    return _PIECE_STEPS[dtype.itemsize]
+
+
+def sums_dtype(dtype: np.dtype, pieces: int) -> np.dtype:
+    return np.dtype(np.float64) if dtype.kind == "f" and pieces > _MOST_NARROW_PIECES else dtype
+
+
+def step_cycles(acc: Shape, rows: int) -> float:
+    loads = rows + acc.vectors + 1
+    return max(rows * acc.vectors / _PIPES, loads / _LOADS, _LATENCY) + _STEP_UPKEEP
+
+
+def term_cycles(acc: Shape, columns: int) -> float:
+    """The cost of one more term in each of `columns` sums."""
+    return ceil_div(columns, acc.columns) * step_cycles(acc, acc.rows) / acc.rows / acc.fold
+
+
+@cache
+def _tiles(target: Target, dtype: np.dtype, granule: int, foldable: bool) -> list[Shape]:
+    lanes = target.lanes(dtype.itemsize)
+    fold = max(1, lanes // granule) if foldable else 1
+    lanes = min(lanes, granule * fold)
+    tiles = []
+    for vectors in range(1, max(_MOST_VECTORS, granule // lanes) + 1):
+        # Beside the sums: the weights, a broadcast and, without fused multiply-add, a product.
+        spare = vectors + 1 + (not target.fused_multiply_add)
+        rows = max(1, min(_MOST_ROWS, (target.registers - spare) // vectors))
+        tiles.append(Shape(dtype, rows, vectors, lanes, fold))
+    return [acc for acc in tiles if acc.columns % granule == 0]
+
+
+def choose_tile(
+    target: Target, dtype: np.dtype, columns: int, granule: int, foldable: bool
+) -> Shape:
+    """The fastest tile whose width is a multiple of `granule`. It depends on no image size."""
+
+    def cost(acc: Shape) -> float:
+        # Tiles within a percent are alike; then even panels of four vectors divide best.
+        return term_cycles(acc, columns) * (1 + 0.01 * (acc.vectors != 4))
+
+    return min(_tiles(target, dtype, granule, foldable), key=cost)

@@ -1,0 +1,56 @@
+"""The kernel that takes sums, channels along lanes, through the epilogue to dst in any layout.
+
+It is called as `(sums, sums_rows, dst_rows, pixels, channel, stop_channel, dst, bias)`: pixel `p`
+has its sums at `sums + sums_rows[p]`, and its place in dst at `dst + dst_rows[p]`. Where width is
+contiguous it transposes, and wants neighbours in dst to be neighbours in the tables.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.conv.forward import Addressing, Contiguous, Forward
+from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.runtime.spec import Call, Spec
+from nbdnn.simd.targets import Target
+
+# Cycles for each vector of sums.
+_CYCLES = {"channels": 1.5, "width": 6.0, "nothing": 60.0}
+
+
+class StorePlan(NamedTuple):
+    dst: Addressing
+    channels: int
+    padded_channels: int
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class StoreSpec(Spec):
+    factory = "nbdnn.conv.parts.store_kernel:store_kernel"
+    contiguous: Contiguous
+    lanes: int
+    vectors: int  # that lie side by side in dst
+    sums_dtype: np.dtype
+    epilogue: EpilogueSpec
+
+
+def store_call(view: Forward, target: Target, columns: int, sums_dtype: np.dtype) -> Call:
+    """The store for sums that come `columns` channels at a time."""
+    contiguous = view.dst.contiguous
+    lanes, vectors = target.lanes(view.dtype.itemsize), 1
+    if contiguous == "channels":
+        together = min(columns, view.dst.block)
+        lanes = min(lanes, 1 << (together - 1).bit_length())
+        vectors = max(1, together // lanes)
+    dst = view.desc.dst
+    plan = StorePlan(view.dst, dst.shape[1], dst.padded_shape[1], view.desc.attributes.values)
+    return Call(StoreSpec(contiguous, lanes, vectors, sums_dtype, view.epilogue), plan)
+
+
+def store_cycles(view: Forward, target: Target) -> float:
+    vectors = view.groups * -(-view.oc // target.lanes(view.dtype.itemsize))
+    return view.pixels * vectors * _CYCLES[view.dst.contiguous]

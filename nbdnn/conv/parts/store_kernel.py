@@ -1,0 +1,132 @@
+"""The kernels of `store.py`. They may read a vector's worth past the last channel of `sums`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbdnn.conv.parts.store import StorePlan, StoreSpec
+from nbdnn.eltwise.epilogue import store_channel_lanes, store_channel_rows
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.simd import tile
+from nbdnn.simd.index import divide, least
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.shuffle import transpose
+from nbdnn.simd.values import WORD, Pointer
+
+
+def store_kernel(spec: StoreSpec) -> Entry:
+    builders = {"channels": _along_channels, "width": _transposing, "nothing": _scattering}
+    data = spec.epilogue.dtype
+    arguments = StorePlan, spec.sums_dtype, WORD, WORD, int, int, int, data, data
+    return Entry(njit(builders[spec.contiguous](spec)), arguments)
+
+
+def _along_channels(spec: StoreSpec) -> Any:
+    epilogue, lanes = spec.epilogue, spec.lanes
+    vector = Shape(spec.sums_dtype, 1, 1, lanes)
+    span = Shape(spec.sums_dtype, 1, spec.vectors, lanes)
+    span_width = span.width
+    padding = Shape(epilogue.dtype, 1, 1, lanes)
+
+    def store(
+        plan: StorePlan,
+        sums: Pointer,
+        sums_rows: Pointer,
+        dst_rows: Pointer,
+        pixels: int,
+        channel: int,
+        stop_channel: int,
+        dst: Pointer,
+        bias: Pointer,
+    ) -> None:
+        values = plan.values
+        if stop_channel == plan.channels:
+            stop_channel = plan.padded_channels
+        block, within = divide(channel, plan.dst.block)
+        while channel < stop_channel:
+            out = dst + block * plan.dst.block_stride + within
+            count = least(plan.dst.block - within, least(stop_channel, plan.channels) - channel)
+            if count >= span_width:
+                count = span_width
+                for p in range(pixels):
+                    row = tile.load(span, sums + sums_rows[p])
+                    store_channel_lanes(epilogue, values, row, bias + channel, out + dst_rows[p])
+            elif count > 0:
+                count = least(count, lanes)
+                for p in range(pixels):
+                    part = tile.load(vector, sums + sums_rows[p])
+                    place = out + dst_rows[p]
+                    store_channel_lanes(epilogue, values, part, bias + channel, place, count)
+            else:
+                count = least(stop_channel - channel, lanes)
+                for p in range(pixels):
+                    tile.store(tile.zeros(padding), out + dst_rows[p], count)
+            sums += count
+            channel += count
+            within += count
+            if within == plan.dst.block:
+                block, within = block + 1, 0
+
+    return store
+
+
+def _transposing(spec: StoreSpec) -> Any:
+    epilogue, lanes = spec.epilogue, spec.lanes
+    square = Shape(spec.sums_dtype, lanes, 1, lanes)
+    narrow = Shape(epilogue.dtype, lanes, 1, lanes)
+
+    def store(
+        plan: StorePlan,
+        sums: Pointer,
+        sums_rows: Pointer,
+        dst_rows: Pointer,
+        pixels: int,
+        channel: int,
+        stop_channel: int,
+        dst: Pointer,
+        bias: Pointer,
+    ) -> None:
+        for first in range(channel, stop_channel, lanes):
+            live = stop_channel - first
+            p = 0
+            while p < pixels:
+                count = least(lanes, pixels - p)
+                for q in range(1, count):
+                    if dst_rows[p + q] != dst_rows[p] + q:
+                        count = q
+                        break
+                rows = tile.indexed(square, sums + (first - channel), sums_rows + p, count)
+                planes = transpose(tile.convert(tile.load(square, rows), narrow))
+                out = tile.strided(square, dst + dst_rows[p] + first * plan.dst.c, plan.dst.c, live)
+                store_channel_rows(epilogue, plan.values, planes, bias + first, out, count, live)
+                p += count
+
+    return store
+
+
+def _scattering(spec: StoreSpec) -> Any:
+    epilogue, lanes = spec.epilogue, spec.lanes
+    vector = Shape(spec.sums_dtype, 1, 1, lanes)
+
+    def store(
+        plan: StorePlan,
+        sums: Pointer,
+        sums_rows: Pointer,
+        dst_rows: Pointer,
+        pixels: int,
+        channel: int,
+        stop_channel: int,
+        dst: Pointer,
+        bias: Pointer,
+    ) -> None:
+        step = plan.dst.c
+        for first in range(channel, stop_channel, lanes):
+            count = stop_channel - first
+            for p in range(pixels):
+                row = tile.load(vector, sums + sums_rows[p] + (first - channel))
+                out = dst + dst_rows[p] + first * step
+                store_channel_lanes(
+                    epilogue, plan.values, row, bias + first, out, count, None, step
+                )
+
+    return store

@@ -1,0 +1,62 @@
+"""The bounded cache of primitives, and the forgetting of choices when the registry changes."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+Value = TypeVar("Value")
+
+# Changes whenever the registry does. Caches that cannot be cleared from here put it in their keys.
+generation = 0
+_forgettable: list[Any] = []
+_lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def forgettable(cache: Value) -> Value:
+    """Have `cache.cache_clear()` called whenever the registry changes."""
+    _forgettable.append(cache)
+    return cache
+
+
+def forget_all() -> None:
+    global generation
+    for cache in _forgettable:
+        cache.cache_clear()
+    generation += 1
+
+
+class BoundedCache(Generic[Value]):
+    """Drops its least recently used entries beyond a count or a size in bytes."""
+
+    def __init__(self, entries: int, nbytes: int, size_of: Callable[[Value], int]) -> None:
+        self._most_entries, self._most_bytes, self._size_of = entries, nbytes, size_of
+        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
+        self.nbytes = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        with _lock:
+            if key in self._entries:
+                self._entries.move_to_end(key)
+                return self._entries[key]
+        value = make()  # Outside the lock, as it may compile.
+        with _lock:
+            if self._entries.setdefault(key, value) is value:
+                self.nbytes += self._size_of(value)
+            while len(self) > self._most_entries or self.nbytes > self._most_bytes:
+                self.nbytes -= self._size_of(self._entries.popitem(last=False)[1])
+        return value
+
+    def cache_clear(self) -> None:
+        with _lock:
+            self._entries.clear()
+            self.nbytes = 0

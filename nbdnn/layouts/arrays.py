@@ -1,0 +1,47 @@
+"""Other people's arrays, brought into a form that kernels can address."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from nbdnn.layouts.dtypes import type_name
+
+
+def as_array(value: Any, argument: str) -> np.ndarray:
+    """A NumPy view of an array, a DLPack object or nested lists of real numbers."""
+    if type(value) is not np.ndarray:
+        if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+            raise TypeError(
+                f"{argument} is a masked array; expected a plain one, as from .filled()"
+            )
+        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+        try:
+            value = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+        except (ValueError, TypeError, RuntimeError, BufferError) as error:
+            kind = ValueError if isinstance(error, ValueError) else TypeError
+            raise kind(
+                f"{argument} is a {type(value).__name__} that cannot be read as an array: {error}"
+            ) from error
+    type_name(value.dtype, argument)
+    return value  # type: ignore[no-any-return]
+
+
+def is_addressable(byte_strides: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether kernels can work on such an array where it lies. They need no alignment."""
+    return dtype.isnative and all(stride % dtype.itemsize == 0 for stride in byte_strides)
+
+
+def addressable(array: np.ndarray) -> np.ndarray:
+    if is_addressable(array.strides, array.dtype):
+        return array
+    return array.astype(array.dtype.newbyteorder("="))
+
+
+def ascending(array: np.ndarray) -> np.ndarray:
+    """A view of the same elements that starts at their lowest address, as a buffer must."""
+    if min(array.strides, default=0) >= 0:
+        return array
+    return array[tuple(slice(None, None, -1 if stride < 0 else 1) for stride in array.strides)]

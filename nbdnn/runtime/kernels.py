@@ -1,0 +1,90 @@
+"""The one place that turns a spec into callable machine code: from memory, disk or the compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import hashlib
+import itertools
+import os
+import threading
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from nbdnn.runtime import cache
+from nbdnn.runtime.spec import Spec
+from nbdnn.simd.targets import Target, find_target
+
+_PACKAGE = Path(__file__).parent.parent
+_WITHOUT_KERNELS = ("api", "dispatch", "cli")
+
+
+def _source_digest() -> str:
+    digest = hashlib.sha256()
+    for file in sorted(_PACKAGE.glob("*/**/*.py")):
+        if file.parent.name not in _WITHOUT_KERNELS:
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+_IMPORTED_SOURCE = _source_digest()
+_addresses: dict[tuple[Spec, Target], int] = {}
+_serial = itertools.count()
+_lock = threading.RLock()
+# A child must not inherit a compiler that another thread left half-way.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def kernel_address(spec: Spec, target: Target) -> int:
+    if address := _addresses.get((spec, target)):
+        return address
+    with _lock:
+        if (spec, target) not in _addresses:
+            portable = find_target("portable")
+            shared = spec.scalar and target is not portable
+            address = kernel_address(spec, portable) if shared else _load(spec, target)
+            _addresses[spec, target] = address
+        return _addresses[spec, target]
+
+
+def _load(spec: Spec, target: Target) -> int:
+    identity = (
+        (spec.factory, spec),
+        (target.triple, target.cpu, target.features, target.attributes),
+        (llvm.llvm_version_info, _IMPORTED_SOURCE),
+    )
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    name = f"{spec.factory.partition(':')[2]}_{target.name}_{digest}"
+    code = cache.read(name)
+    if code is None:
+        code = _compile(spec, target, name)
+        cache.write(name, code)
+    parts = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = parts.export_symbol(name).link(_linker(), f"{name}_{next(_serial)}")
+    keep_forever(library)
+    return int(library[name])
+
+
+def _compile(spec: Spec, target: Target, name: str) -> bytes:
+    # Kernel modules are imported late, and must match the plans that were imported early.
+    if _source_digest() != _IMPORTED_SOURCE:
+        raise RuntimeError("nbdnn's files have changed since it was imported; restart Python")
+    from nbdnn.runtime.backend import object_code
+
+    return object_code(spec, target, name)
+
+
+@functools.cache
+def _linker() -> llvm.LLJIT:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # JITLink keeps each kernel next to its constants, as the small code model needs.
+    return llvm.create_lljit_compiler(use_jit_link=True)
+
+
+def keep_forever(held: object) -> None:
+    """Keep an object alive through Python's shutdown, during which workers may still spin."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(held))

@@ -1,0 +1,160 @@
+"""The native side of a program: the only code that handles bare addresses and threads.
+
+Each thread starts on its own stretch of a step's items, which keeps its data in its cache from call
+to call, and then takes what the others have left. The caller never waits for a worker to wake: one
+that is late finds its invitation withdrawn. A caller that finds the team busy works alone.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbdnn.runtime import system
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.program import (
+    JOB_BYTES,
+    SHARED,
+    STEP_POINTERS,
+    LauncherSpec,
+    LaunchPlan,
+    Step,
+    WorkerSpec,
+)
+from nbdnn.runtime.record_types import Table, address_of, view
+from nbdnn.runtime.threads import SEAT_WORDS
+from nbdnn.simd.index import divide, least
+from nbdnn.simd.values import WORD, Pointer
+
+# Words of the team's header, of a seat, and of a job.
+BUSY, WORKERS = range(2)
+STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD = range(7)
+STEP, THREADS, SCRATCH_PITCH, POINTERS = range(4)
+FLOAT_ENVIRONMENT = POINTERS + STEP_POINTERS
+# A worker's states.
+IDLE, ASLEEP, INVITED, WORKING = range(4)
+
+# A worker spins for about 0.2 ms, which bridges the gap between two layers, and then sleeps.
+SPINS = 8192
+SPINS_PER_YIELD = 256
+
+# Reading these two fields here spares each call a microsecond per array in Python. Both are part
+# of the C interface that compiled extensions rely on.
+ARRAY_DATA = object.__basicsize__ // 8
+TUPLE_ITEMS = tuple.__basicsize__ // 8
+
+WORDS, STEPS, PLANS = Table(WORD), Table(Step), Table(LaunchPlan)
+
+
+@njit
+def wait_a_moment(spins: int) -> None:
+    system.pause()
+    if spins & (SPINS_PER_YIELD - 1) == 0:
+        system.sched_yield()
+
+
+@njit
+def work(job: Any, seats: Any, number: int) -> None:
+    step = view(STEPS, job[STEP], 0)
+    scratch = view(WORDS, job, JOB_BYTES + number * job[SCRATCH_PITCH])
+    pointers = job + POINTERS
+    for turn in range(job[THREADS]):
+        seat = seats + divide(number + turn, job[THREADS])[1] * SEAT_WORDS
+        while system.acquire(seat + NEXT_ITEM) < seat[STOP_ITEM]:
+            item = system.increment(seat + NEXT_ITEM)
+            if item < seat[STOP_ITEM]:
+                step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3])
+
+
+@njit
+def serve(seat: Any) -> None:
+    spins = 0
+    while spins >= 0:
+        spins += 1
+        if system.acquire(seat + STATE) == INVITED:
+            if system.replace_if(seat + STATE, INVITED, WORKING):
+                job = view(WORDS, seat[JOB], 0)
+                # The caller's flush-to-zero and rounding modes, or bits would vary by thread.
+                system.fesetenv(job + FLOAT_ENVIRONMENT)
+                work(job, seat - seat[NUMBER] * SEAT_WORDS, seat[NUMBER])
+                system.exchange(seat + STATE, IDLE)
+            spins = 0
+        elif spins < SPINS:
+            wait_a_moment(spins)
+        elif system.replace_if(seat + STATE, IDLE, ASLEEP):
+            system.acquire_lock(seat[LOCK], 1)
+            spins = 0
+
+
+@njit
+def hire(team: Any, worker: int, threads: int) -> int:
+    """Start workers until there are enough, or the system refuses; return the threads to use."""
+    while team[WORKERS] + 1 < threads:
+        seat = team + (team[WORKERS] + 2) * SEAT_WORDS
+        seat[NUMBER] = team[WORKERS] + 1
+        if seat[LOCK] == 0:
+            seat[LOCK] = system.allocate_lock()
+            if seat[LOCK] == 0:
+                break
+            system.acquire_lock(seat[LOCK], 1)
+        if system.pthread_create(seat + THREAD, 0, worker, seat) != 0:
+            break
+        team[WORKERS] += 1
+    return least(threads, team[WORKERS] + 1)  # type: ignore[no-any-return]
+
+
+@njit
+def share(job: Any, seats: Any, items: int) -> None:
+    threads = job[THREADS]
+    system.fegetenv(job + FLOAT_ENVIRONMENT)
+    for number in range(threads):
+        seat = seats + number * SEAT_WORDS
+        seat[JOB] = address_of(job)
+        seat[NEXT_ITEM] = divide(items * number, threads)[0]
+        seat[STOP_ITEM] = divide(items * (number + 1), threads)[0]
+    for number in range(1, threads):
+        seat = seats + number * SEAT_WORDS
+        if system.exchange(seat + STATE, INVITED) == ASLEEP:
+            system.release_lock(seat[LOCK])
+    work(job, seats, 0)
+    for number in range(1, threads):
+        state = seats + number * SEAT_WORDS + STATE
+        system.replace_if(state, INVITED, IDLE)
+        spins = 0
+        while system.acquire(state) == WORKING:
+            spins += 1
+            wait_a_moment(spins)
+
+
+@njit
+def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
+    plan = view(PLANS, plan_array[ARRAY_DATA], 0)
+    job = view(WORDS, scratch_array[ARRAY_DATA], 0)
+    team = view(WORDS, plan.team, 0)
+    pointers = job + POINTERS
+    for index in range(len(plan.steps)):
+        step = plan.steps[index]
+        for position in range(STEP_POINTERS):
+            ref = step.pointers[position]
+            if ref.array == SHARED:
+                start = address_of(job) + plan.shared_offset
+            else:
+                start = view(WORDS, arrays[TUPLE_ITEMS + ref.array], 0)[ARRAY_DATA]
+            pointers[position] = start + ref.offset_bytes
+        if step.threads > 1 and system.replace_if(team + BUSY, 0, 1):
+            job[STEP] = address_of(step)
+            job[THREADS] = hire(team, plan.worker, step.threads)
+            job[SCRATCH_PITCH] = plan.scratch_pitch
+            share(job, team + SEAT_WORDS, step.items)
+            system.exchange(team + BUSY, 0)
+        else:
+            scratch = view(WORDS, job, JOB_BYTES)
+            for item in range(step.items):
+                step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3])
+
+
+def launcher_kernel(spec: LauncherSpec) -> Entry:
+    return Entry(launch, (WORD, WORD, WORD))
+
+
+def worker_kernel(spec: WorkerSpec) -> Entry:
+    return Entry(serve, (WORD,))

@@ -1,0 +1,149 @@
+"""A program is a sequence of parallel loops that runs in one native call, without the GIL.
+
+The kernel of a step is called as `kernel(plan, item, scratch, *pointers)` for each item, in any
+order and on any thread. `scratch` is that thread's own; `pointers` are those that the step names.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.runtime.kernels import kernel_address
+from nbdnn.runtime.memory import Layout, grow_scratch, kept_scratch
+from nbdnn.runtime.records import encode
+from nbdnn.runtime.spec import Call, Spec
+from nbdnn.runtime.threads import TEAM_ADDRESS, get_num_threads
+from nbdnn.simd.targets import Target, current_target
+
+STEP_POINTERS = 4
+SHARED = -1
+JOB_BYTES = 256  # The launcher's own notes, at the start of scratch.
+
+# Handing work to a thread that is awake costs about a microsecond.
+_LEAST_CYCLES_PER_THREAD = 8_000
+
+
+class Engine(NamedTuple):
+    """Where a primitive runs."""
+
+    target: Target
+    threads: int
+
+    def threads_for(self, cycles: float) -> int:
+        """How many threads are worth their cost on this much work."""
+        return max(1, min(self.threads, int(cycles // _LEAST_CYCLES_PER_THREAD)))
+
+
+def current_engine() -> Engine:
+    return Engine(current_target(), get_num_threads())
+
+
+class Ref(NamedTuple):
+    """A place in one of the arrays of a call, or in the scratch that is `SHARED` by threads."""
+
+    array: int
+    offset_bytes: int = 0
+
+    def moved(self, offset_bytes: int) -> Ref:
+        return Ref(self.array, self.offset_bytes + offset_bytes)
+
+
+class Step(NamedTuple):
+    call: Call
+    items: int
+    threads: int
+    scratch_bytes: int
+    pointers: list[Ref]
+
+
+class LaunchPlan(NamedTuple):
+    team: int
+    worker: int
+    shared_offset: int
+    scratch_pitch: int
+    steps: list[Step]
+
+
+@dataclass(frozen=True)
+class LauncherSpec(Spec):
+    factory = "nbdnn.runtime.launcher:launcher_kernel"
+    scalar = True
+
+
+@dataclass(frozen=True)
+class WorkerSpec(Spec):
+    factory = "nbdnn.runtime.launcher:worker_kernel"
+    scalar = True
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A program before anything is compiled."""
+
+    steps: Sequence[Step] = ()
+    shared_bytes: int = 0
+
+    def rebound(self, moves: Mapping[int, Ref]) -> list[Step]:
+        """The steps with some of their arrays replaced, to serve in another schedule."""
+
+        def moved(ref: Ref) -> Ref:
+            return moves[ref.array].moved(ref.offset_bytes) if ref.array in moves else ref
+
+        return [step._replace(pointers=list(map(moved, step.pointers))) for step in self.steps]
+
+    @property
+    def threads(self) -> int:
+        return max((min(step.threads, step.items) for step in self.steps), default=1)
+
+    @property
+    def scratch_pitch(self) -> int:
+        # A spare line keeps one thread's prefetcher off its neighbour's scratch.
+        layout = Layout()
+        layout.reserve(max((step.scratch_bytes for step in self.steps), default=0) + 128)
+        return layout.nbytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return JOB_BYTES + self.threads * self.scratch_pitch + self.shared_bytes
+
+
+@cache
+def _launcher(target: Target) -> ctypes._CFuncPtr:
+    prototype = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.py_object)
+    return prototype(kernel_address(LauncherSpec(), target))
+
+
+class Program:
+    """A compiled schedule. Any number of threads may run it at once."""
+
+    def __init__(self, schedule: Schedule, target: Target) -> None:
+        self.schedule = schedule
+        self._scratch_bytes = schedule.scratch_bytes
+        plan = LaunchPlan(
+            team=TEAM_ADDRESS,
+            worker=kernel_address(WorkerSpec(), target) if schedule.threads > 1 else 0,
+            shared_offset=self._scratch_bytes - schedule.shared_bytes,
+            scratch_pitch=schedule.scratch_pitch,
+            steps=[
+                step._replace(
+                    threads=min(step.threads, step.items),
+                    pointers=(step.pointers + [Ref(SHARED)] * STEP_POINTERS)[:STEP_POINTERS],
+                )
+                for step in schedule.steps
+            ],
+        )
+        self.words, self.kernels = encode(plan, target)
+        self._launch = _launcher(target)
+
+    def run(self, *arrays: np.ndarray) -> None:
+        """Run on arrays that the caller has checked against the plan."""
+        scratch = kept_scratch.buffer
+        if len(scratch) < self._scratch_bytes:
+            scratch = grow_scratch(self._scratch_bytes)
+        self._launch(self.words, arrays, scratch)

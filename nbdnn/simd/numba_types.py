@@ -1,0 +1,71 @@
+"""How Numba sees pointers, tiles and compile-time constants."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_constant
+from numba.extending import models, register_model, typeof_impl
+
+from nbdnn.simd.shape import Shape, Static
+
+ADDRESS = ir.IntType(8).as_pointer()
+
+
+def element_type(dtype: np.dtype) -> ir.Type:
+    if dtype.kind == "f":
+        return {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
+    return ir.IntType(8 * dtype.itemsize)
+
+
+class DescribedType(types.Type):
+    """A type that one hashable Python object describes in full; by default, an address."""
+
+    def __init__(self, description: Any) -> None:
+        self.description = description
+        super().__init__(f"{type(self).__name__}({description})")
+
+    @property
+    def key(self) -> Any:
+        return self.description
+
+    @property
+    def mangling_args(self) -> tuple[str, tuple[int]]:
+        return type(self).__name__, (self._code,)
+
+    @property
+    def llvm(self) -> ir.Type:
+        return ADDRESS
+
+    def __init_subclass__(cls) -> None:
+        register_model(cls)(_Model)
+
+
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: DescribedType) -> None:
+        super().__init__(manager, numba_type, numba_type.llvm)
+
+
+class PointerType(DescribedType):
+    description: np.dtype
+
+
+class StaticType(DescribedType):
+    description: Static
+
+
+class TileType(DescribedType):
+    description: Shape
+
+    @property
+    def llvm(self) -> ir.Type:
+        shape = self.description
+        vector = ir.VectorType(element_type(shape.dtype), shape.lanes)
+        return ir.ArrayType(vector, shape.rows * shape.vectors)
+
+
+typeof_impl.register(Static)(lambda value, context: StaticType(value))
+lower_constant(StaticType)(lambda context, builder, numba_type, value: ADDRESS(None))

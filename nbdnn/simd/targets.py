@@ -1,0 +1,124 @@
+"""Instruction sets as rows of data, and the choice among them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
+
+import archspec.cpu
+import llvmlite.binding as llvm
+
+from nbdnn.simd import host
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """All that code generation and planning know about a CPU."""
+
+    name: str
+    microarchitecture: str  # archspec's name for the baseline
+    vector_bytes: int
+    registers: int
+    features: tuple[str, ...] = ()  # LLVM's names, beyond the baseline
+    optional_features: tuple[str, ...] = ()  # taken where the CPU reports them
+    attributes: tuple[str, ...] = ()  # for each LLVM function
+    triple: str = llvm.get_process_triple()
+    fused_multiply_add: bool = True
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def cpu(self) -> str:
+        """LLVM's name for the baseline."""
+        releases = archspec.cpu.TARGETS[self.microarchitecture].compilers.get("clang", [])
+        current = (r["name"] for r in releases if r["versions"].endswith(":") and "name" in r)
+        return str(next(current, "generic"))
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+    def __repr__(self) -> str:
+        return f"<Target {self.name}>"
+
+
+_X86_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
+
+# Widest first.
+_ROWS = (
+    Target(
+        "avx512",
+        "x86_64_v4",
+        vector_bytes=64,
+        registers=32,
+        features=(*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+        optional_features=("prfchw", "avx512vbmi", "avx512vnni", "avx512bf16"),
+        attributes=('"prefer-vector-width"="512"',),
+    ),
+    Target(
+        "avx2",
+        "x86_64_v3",
+        vector_bytes=32,
+        registers=16,
+        features=_X86_V3,
+        optional_features=("prfchw", "avxvnni"),
+    ),
+)
+
+
+@cache
+def _runnable() -> dict[str, Target]:
+    family = host.microarchitecture().family.name
+    reported = host.reported_features()
+    portable = Target("portable", family, vector_bytes=16, registers=16, fused_multiply_add=False)
+    l1_bytes, l2_bytes = host.data_cache_bytes(1), host.data_cache_bytes(2)
+    return {
+        row.name: replace(
+            row,
+            features=row.features + tuple(f for f in row.optional_features if f in reported),
+            l1_bytes=l1_bytes or row.l1_bytes,
+            l2_bytes=l2_bytes or row.l2_bytes,
+        )
+        for row in (*_ROWS, portable)
+        if archspec.cpu.TARGETS[row.microarchitecture].family.name == family
+        and reported.issuperset(row.features)
+    }
+
+
+def available_targets() -> tuple[str, ...]:
+    """The names of the targets that this CPU can run, best first."""
+    return tuple(_runnable())
+
+
+def find_target(name: str, argument: str = "target") -> Target:
+    if not isinstance(name, str) or name not in _runnable():
+        known = any(row.name == name for row in _ROWS)
+        fault = "which this CPU cannot run" if known else "which is unknown"
+        raise ValueError(f"{argument} is {name!r}, {fault}; expected one of {available_targets()}")
+    return _runnable()[name]
+
+
+@cache
+def _default_target() -> Target:
+    return find_target(os.environ.get("NBDNN_TARGET") or available_targets()[0], "NBDNN_TARGET")
+
+
+chosen_target: ContextVar[Target | None] = ContextVar("nbdnn_target", default=None)
+
+
+def current_target() -> Target:
+    """The target that calls from this thread compile for."""
+    return chosen_target.get() or _default_target()
+
+
+@contextmanager
+def use_target(name: str) -> Iterator[Target]:
+    """Run this thread's calls within the block on another target."""
+    token = chosen_target.set(find_target(name))
+    try:
+        yield current_target()
+    finally:
+        chosen_target.reset(token)

@@ -1,0 +1,200 @@
+"""The verbs that move and multiply register tiles.
+
+Memory is addressed by rows: one pointer for a dense tile, or a pointer per row from `strided` or
+`indexed`. Where a verb takes `count`, only that many elements of each row are touched; where it
+takes `live`, only that many rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+
+from llvmlite import ir
+
+from nbdnn.simd.index import least, most
+from nbdnn.simd.numba_types import ADDRESS, element_type
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.values import (
+    I32,
+    I64,
+    Index,
+    Opaque,
+    Operand,
+    Pointer,
+    Scalar,
+    Tile,
+    builder,
+    emit_call,
+    emit_less,
+    emit_shuffle,
+    emit_splat,
+    mangled,
+    word,
+)
+from nbdnn.simd.verb import verb
+
+Rows = Pointer | Sequence[Pointer]
+
+
+@verb
+def zeros(shape: Shape) -> Tile:
+    return Tile.full(shape, 0)
+
+
+@verb
+def full(shape: Shape, scalar: Scalar) -> Tile:
+    return Tile.full(shape, scalar)
+
+
+@verb
+def convert(tile: Tile, like: Shape) -> Tile:
+    """The same values in the floating type of `like`."""
+    if tile.shape.dtype == like.dtype:
+        return tile
+    shape = replace(tile.shape, dtype=like.dtype)
+    cast = builder().fpext if like.dtype.itemsize > tile.shape.dtype.itemsize else builder().fptrunc
+    return Tile(shape, [cast(register, _vector_type(shape)) for register in tile.registers])
+
+
+def _clamped_rows(shape: Shape, live: Scalar | None) -> list[Index]:
+    return [row if live is None else least(row, live - 1) for row in range(shape.rows)]
+
+
+@verb
+def strided(
+    shape: Shape, first: Pointer, stride: Index, live: Scalar | None = None
+) -> Sequence[Pointer]:
+    """Rows `stride` elements apart. Those past `live` repeat the last, and are safe to read."""
+    return [first + stride * row for row in _clamped_rows(shape, live)]
+
+
+@verb
+def indexed(
+    shape: Shape, base: Pointer, offsets: Pointer, live: Scalar | None = None
+) -> Sequence[Pointer]:
+    """Rows at `base + offsets[row]`. Those past `live` repeat the last."""
+    return [base + offsets[row] for row in _clamped_rows(shape, live)]
+
+
+def _each_row(shape: Shape, rows: Rows) -> Sequence[Pointer]:
+    return strided(shape, rows, shape.width) if isinstance(rows, Pointer) else rows
+
+
+def _vector_type(shape: Shape) -> ir.VectorType:
+    return ir.VectorType(element_type(shape.dtype), shape.lanes)
+
+
+def _emit_mask(shape: Shape, vector: int, count: Scalar) -> ir.Value:
+    # Indices as wide as the elements give a mask in the form that AVX2's masked moves take.
+    index = ir.IntType(8 * shape.dtype.itemsize)
+    live = most(0, least(count - vector * shape.lanes, shape.lanes))
+    limit = emit_splat(builder().trunc(live.value, index), shape.lanes)
+    return builder().icmp_signed("<", limit.type(list(range(shape.lanes))), limit)
+
+
+def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir.Value:
+    lanes = ir.VectorType(I64, shape.lanes)
+    positions = lanes([vector * shape.lanes + lane for lane in range(shape.lanes)])
+    offsets = builder().mul(positions, emit_splat(word(step * shape.dtype.itemsize), shape.lanes))
+    base = emit_splat(builder().ptrtoint(row.value, I64), shape.lanes)
+    return builder().inttoptr(builder().add(base, offsets), ir.VectorType(ADDRESS, shape.lanes))
+
+
+@verb
+def load(shape: Shape, rows: Rows, count: Scalar | None = None, step: Scalar | None = None) -> Tile:
+    """Lanes past `count` read as zero. With a `step`, a row's elements lie that far apart."""
+    register = _vector_type(shape)
+
+    def emit_vector(row: Pointer, vector: int) -> ir.Value:
+        address = (row + vector * shape.lanes).to(register)
+        if count is None:
+            return builder().load(address, align=1)
+        name = f"llvm.masked.load.{mangled(register)}.p0"
+        if step is not None:
+            name = f"llvm.masked.gather.{mangled(register)}.v{shape.lanes}p0"
+            address = _emit_addresses(shape, row, vector, step)
+        mask = _emit_mask(shape, vector, count)
+        return emit_call(name, register, address, I32(1), mask, register(None))
+
+    vectors = range(shape.vectors)
+    return Tile(shape, [emit_vector(row, v) for row in _each_row(shape, rows) for v in vectors])
+
+
+@verb
+def store(
+    tile: Tile,
+    rows: Rows,
+    count: Scalar | None = None,
+    live: Scalar | None = None,
+    step: Scalar | None = None,
+) -> None:
+    shape = tile.shape
+
+    def emit_vector(register: ir.Value, row: Pointer, vector: int) -> None:
+        address = (row + vector * shape.lanes).to(register.type)
+        if count is None:
+            builder().store(register, address, align=1)
+            return
+        name = f"llvm.masked.store.{mangled(register.type)}.p0"
+        if step is not None:
+            name = f"llvm.masked.scatter.{mangled(register.type)}.v{shape.lanes}p0"
+            address = _emit_addresses(shape, row, vector, step)
+        emit_call(name, ir.VoidType(), register, address, I32(1), _emit_mask(shape, vector, count))
+
+    for index, row in enumerate(_each_row(shape, rows)):
+        with nullcontext() if live is None else builder().if_then(emit_less(index, live), True):
+            for vector, register in enumerate(tile.row(index)):
+                emit_vector(register, row, vector)
+
+
+@verb
+def broadcast(shape: Shape, rows: Rows) -> Tile:
+    """Each row filled with repeats of the `shape.fold` elements that it points at."""
+    part = replace(shape, rows=1, vectors=1, lanes=shape.fold)
+    parts = [load(part, row).registers[0] for row in _each_row(shape, rows)]
+    repeats = [lane % shape.fold for lane in range(shape.lanes)]
+    return Tile.of_rows(shape, [[emit_shuffle(p, p, repeats)] * shape.vectors for p in parts])
+
+
+@verb
+def multiply_add(left: Tile, right: Operand, addend: Operand) -> Tile:
+    """`left · right + addend`, rounded once where the target has the instruction."""
+    if not left.is_float:
+        return left * right + addend
+    register = _vector_type(left.shape)
+    name = f"llvm.fmuladd.{mangled(register)}"
+    return left.map(lambda *operands: emit_call(name, register, *operands), right, addend)
+
+
+@verb
+def outer_add(acc: Tile, rows: Rows, offset: Scalar, weights: Pointer) -> Tile:
+    """One step of a matrix product: acc[r, :] += rows[r][offset] · weights[:]."""
+    line = replace(acc.shape, rows=1)
+    right = load(line, weights)
+    sums = [
+        multiply_add(broadcast(line, row + offset), right, Tile(line, acc.row(index))).registers
+        for index, row in enumerate(_each_row(acc.shape, rows))
+    ]
+    return Tile.of_rows(acc.shape, sums)
+
+
+@verb
+def where_less(left: Tile, right: Operand, chosen: Operand, otherwise: Operand) -> Tile:
+    """`chosen` where left < right, and `otherwise` elsewhere and at NaN."""
+    less = builder().fcmp_ordered if left.is_float else builder().icmp_signed
+    return left.map(
+        lambda a, b, yes, no: builder().select(less("<", a, b), yes, no), right, chosen, otherwise
+    )
+
+
+@verb
+def prefetch(pointer: Pointer | Opaque) -> None:
+    """Ask for a cache line that is needed soon, though not at once. Any address is harmless."""
+    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.value, I32(0), I32(2), I32(1))
+
+
+@verb
+def prefetch_for_store(pointer: Pointer) -> None:
+    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.value, I32(1), I32(3), I32(1))
