@@ -44,7 +44,12 @@ class CallType(DescribedType, types.Callable):
 
 
 def numba_type(annotation: Any) -> Any:
-    """The type of an `int`, a `float`, a record, or a table of them or of a NumPy dtype."""
+    """The type of an `int`, a `float`, a record, or a table of them or of a NumPy dtype.
+
+    A named tuple of such annotations stands for a tuple of such values, passed by value.
+    """
+    if isinstance(annotation, tuple):
+        return types.BaseTuple.from_types([*map(numba_type, annotation)], type(annotation))
     if typing.get_origin(annotation) is list:
         (entry,) = typing.get_args(annotation)
         return numba_type({int: WORD, float: np.dtype(np.float64)}.get(entry, entry))

@@ -21,7 +21,7 @@ def encode(plan: tuple[Any, ...], target: Target) -> tuple[np.ndarray, tuple[Spe
     """The words of `plan`, and the kernels that it calls, which are compiled if need be."""
     words: list[int] = []
     links: list[tuple[int, Any]] = []
-    kernels: dict[Spec, None] = {}
+    kernels: dict[Spec, int] = {}
 
     def append(fields: Any) -> None:
         for field in fields:
@@ -32,9 +32,10 @@ def encode(plan: tuple[Any, ...], target: Target) -> tuple[np.ndarray, tuple[Spe
             elif isinstance(field, float):
                 words.extend(struct.unpack("q", struct.pack("d", field)))
             elif isinstance(field, Call):
-                kernels[field.kernel] = None
+                if field.kernel and field.kernel not in kernels:
+                    kernels[field.kernel] = kernel_address(field.kernel, target)
                 links.append((len(words) + 1, field.plan))
-                words.extend((kernel_address(field.kernel, target), 0))
+                words.extend((kernels[field.kernel] if field.kernel else 0, 0))
             elif isinstance(field, list):
                 links.append((len(words), field))
                 words.append(0)

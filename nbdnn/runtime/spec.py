@@ -25,8 +25,12 @@ class Spec(Static):
 class Call:
     """A kernel bound to its plan. As a field of another plan, kernels can call it."""
 
-    kernel: Spec
+    kernel: Spec | None
     plan: tuple[Any, ...]
 
     def __call__(self, *arguments: Any) -> int:
         raise TypeError("only a kernel can call a kernel")
+
+
+# For a field that this plan never calls, so that nothing is compiled for it.
+NO_CALL = Call(None, ())

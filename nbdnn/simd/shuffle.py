@@ -43,6 +43,20 @@ def unfold(acc: Tile) -> Tile:
     return acc
 
 
+def split(whole: Tile, width: int) -> list[Tile]:
+    """Tiles of `width` columns each, left to right; `width` divides a vector or is divided by it."""
+    shape, lanes = whole.shape, min(width, whole.shape.lanes)
+    starts = range(0, shape.lanes, lanes)
+    rows = [
+        [emit_shuffle(r, r, range(s, s + lanes)) for r in whole.row(row) for s in starts]
+        for row in range(shape.rows)
+    ]
+    part, step = replace(shape, lanes=lanes), width // lanes
+    return [
+        Tile.of_rows(part, [r[v : v + step] for r in rows]) for v in range(0, len(rows[0]), step)
+    ]
+
+
 @verb
 def transpose(square: Tile) -> Tile:
     """Exchange the rows and lanes of a tile that has one vector in each row."""

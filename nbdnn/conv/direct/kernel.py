@@ -7,7 +7,8 @@ from typing import Any
 from nbdnn.conv.direct.plan import DirectPlan, DirectSpec, Region
 from nbdnn.conv.parts.boxes_kernel import Box, Range, locate
 from nbdnn.conv.parts.packing_kernel import BYTES, pack_chunk, stored_chunk
-from nbdnn.conv.parts.product import Run
+from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import Table, view
@@ -29,7 +30,7 @@ def list_pixels(plan: DirectPlan, scratch: Pointer, box: Box, part: Box, slot: i
     sums_rows = view(WORDS, scratch, plan.tables.sums_rows)
     dst_rows = view(WORDS, scratch, plan.tables.dst_rows)
     (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
-    src_step, dst_step, pitch = plan.w.axis.stride * plan.src.w, plan.dst.w, plan.sums_pitch
+    src_step, dst_step, pitch = plan.w.axis.stride * plan.src.w, plan.dst.w, plan.product.sums_pitch
     for n in range(n0, n1):
         for d in range(part[1][0], part[1][1]):
             for h in range(part[2][0], part[2][1]):
@@ -37,7 +38,7 @@ def list_pixels(plan: DirectPlan, scratch: Pointer, box: Box, part: Box, slot: i
                 src += h * plan.h.axis.stride * plan.src.h
                 dst = n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
                 entry = slot
-                if plan.stores_whole_box:
+                if not plan.fuses_store:
                     row = ((n - n0) * (d1 - d0) + d - d0) * (h1 - h0) + h - h0
                     entry = row * (w1 - w0) + part[3][0] - w0
                 for w in range(part[3][0], part[3][1]):
@@ -129,49 +130,40 @@ def direct_kernel(spec: DirectSpec) -> Entry:
         src_rows = view(WORDS, scratch, tables.src_rows)
         sums_rows = view(WORDS, scratch, tables.sums_rows)
         dst_rows = view(WORDS, scratch, tables.dst_rows)
-        box_sums = view(totals, scratch, tables.sums)
-        # Sums that are stored at once need only one tile's room, which stays in L1.
-        pitch = plan.sums_pitch * ((source.chunks > 1) | plan.stores_whole_box)
+        sums = view(totals, scratch, tables.sums)
 
         box, units = locate(plan.grid, item)
         region_count, pixels = list_regions(plan, scratch, box)
         line_bytes = source.columns * itemsize << plan.fold_bits
-        ahead_step = least(LINE_BYTES, divide(line_bytes * plan.rows * 5, 4 * pixels)[0] + 1)
+        ahead_step = least(
+            LINE_BYTES, divide(line_bytes * plan.product.rows * 5, 4 * pixels)[0] + 1
+        )
         for unit in range(units[0], units[1]):
             group, panel = divide(unit, source.panels)
             channel = group * plan.oc + panel * source.columns
             stop = least(channel + source.columns, (group + 1) * plan.oc)
+            fused = plan.fuses_store * (stop - channel == source.columns)
+            block, within = divide(channel, plan.dst.block)
+            out = dst + (block * plan.dst.block_stride + within)
             for chunk in range(source.chunks):
                 packed = stored_chunk(source, weights, group, panel, chunk)
-                ahead = view(BYTES, packed + source.chunk_size, 0)
+                ahead = Ahead(view(BYTES, packed + source.chunk_size, 0), ahead_step)
                 if len(source.packings):
                     plain, packed = packed, view(data, scratch, source.buffer)
                     pack_chunk(source, plain, packed, panel, chunk)
-                stores = (chunk == source.chunks - 1) & (plan.stores_whole_box == 0)
+                final = fused * (chunk == source.chunks - 1)
                 for index in range(region_count):
-                    run_count = list_runs(plan, regions[index], group, chunk, runs)
-                    steps = 0
-                    for run in range(run_count):
-                        steps += runs[run].steps
-                    first, left = regions[index].first_pixel, regions[index].pixels
-                    tiles = divide(left + plan.rows - 1, plan.rows)[0]
-                    short, longer = divide(left, tiles)
-                    for tile in range(tiles):
-                        live = short + (tile < longer)
-                        sums = box_sums + first * pitch
-                        rows = src_rows + first
-                        plan.multiply(
-                            live, src, rows, packed, runs, run_count, sums, chunk, ahead, ahead_step
-                        )
-                        ahead += steps * ahead_step
-                        if stores:
-                            sums -= sums_rows[first]
-                            places = dst_rows + first
-                            plan.store(
-                                sums, sums_rows + first, places, live, channel, stop, dst, bias
-                            )
-                        first += live
-            if plan.stores_whole_box:
-                plan.store(box_sums, sums_rows, dst_rows, pixels, channel, stop, dst, bias)
+                    first = regions[index].first_pixel
+                    ahead = multiply_rows(
+                        plan.product,
+                        regions[index].pixels,
+                        Pixels(src, src_rows + first),
+                        Terms(packed, runs, list_runs(plan, regions[index], group, chunk, runs)),
+                        Sums(sums + first * plan.product.sums_pitch, chunk),
+                        ahead,
+                        Output(final, out, dst_rows + first, bias + channel),
+                    )
+            if not fused:
+                plan.store(sums, sums_rows, dst_rows, pixels, channel, stop, dst, bias)
 
     return Entry(convolve, (DirectPlan, int, WORD, *[spec.dtype] * 4))

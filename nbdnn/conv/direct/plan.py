@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import NamedTuple
@@ -14,18 +14,20 @@ from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Grid, make_grid
 from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, panel_source
+from nbdnn.conv.parts.product import Product
 from nbdnn.conv.parts.store import store_call, store_cycles
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.reorder_plan import reorder_cycles
 from nbdnn.layouts.window import Axis, Segment, ceil_div
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule, Step
-from nbdnn.runtime.spec import Call, Spec
+from nbdnn.runtime.spec import NO_CALL, Call, Spec
+from nbdnn.simd.shape import Shape
 
 OC_BLOCKS = (16, 8, 4)
 
 # Enough pixels to make streaming the weights cheap; few enough that their sums stay in cache.
-_BOX_PIXELS = 400
+_BOX_PIXELS = 800
 _LEAST_BOX_PIXELS = 48
 _ITEMS_PER_THREAD = 8
 _TILE_CYCLES = 30
@@ -58,7 +60,7 @@ class Tables(NamedTuple):
 
 
 class DirectPlan(NamedTuple):
-    multiply: Call
+    product: Product
     store: Call
     d: Side
     h: Side
@@ -67,12 +69,10 @@ class DirectPlan(NamedTuple):
     dst: Addressing
     ic: int
     oc: int
-    rows: int
     fold_bits: int
-    sums_pitch: int
     src_step: int
     piece_steps: int
-    stores_whole_box: bool
+    fuses_store: bool
     weights: PanelSource
     tables: Tables
     grid: Grid
@@ -101,6 +101,14 @@ def _in_range_share(axis: Axis) -> float:
     reach = max(axis.pad, 0) ** 2 + max(axis.pad_right, 0) ** 2 + axis.pad + axis.pad_right
     outside = reach / (2 * axis.stride * axis.dilation * axis.dst * axis.kernel)
     return min(1.0, max(1 - outside, 1 / axis.kernel))
+
+
+def _can_fuse_store(view: Forward, acc: Shape) -> bool:
+    """Whether each whole panel covers whole blocks of contiguous channels in dst."""
+    block = view.dst.block
+    aligned = acc.columns % block == 0 and (view.groups == 1 or view.oc % block == 0)
+    blocks_fit = not view.desc.dst.blocks or (aligned and block.bit_count() == 1)
+    return view.dst.contiguous == "channels" and blocks_fit and view.oc >= acc.columns
 
 
 def _cycles(view: Forward, panels: Panels) -> float:
@@ -145,9 +153,15 @@ def direct_call(
     )
     along_width = panels.ic_block == 1
     src_step = view.w.dilation * view.src.w if along_width else acc.fold * view.src.c
+    spec = product.ProductSpec(acc, sums_dtype)
+    if fuses_store := _can_fuse_store(view, acc):
+        dst_block = view.dst.block if view.desc.dst.blocks else 0
+        spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
+    needs_store = not fuses_store or view.oc % acc.columns
+    product_plan = product.ProductPlan(src_step, view.dst.block_stride, view.desc.attributes.values)
     plan = DirectPlan(
-        multiply=Call(product.ProductSpec(acc, sums_dtype), product.ProductPlan(src_step)),
-        store=store_call(view, engine.target, acc.columns, sums_dtype),
+        product=product.make_product(spec, product_plan),
+        store=store_call(view, engine.target, acc.columns, sums_dtype) if needs_store else NO_CALL,
         d=d,
         h=h,
         w=w,
@@ -155,12 +169,10 @@ def direct_call(
         dst=view.dst,
         ic=view.ic,
         oc=view.oc,
-        rows=acc.rows,
         fold_bits=acc.fold.bit_length() - 1,
-        sums_pitch=sums_pitch,
         src_step=src_step,
         piece_steps=piece_steps,
-        stores_whole_box=view.dst.contiguous == "width",
+        fuses_store=fuses_store,
         weights=weights,
         tables=tables,
         grid=grid,

@@ -2,20 +2,21 @@
 
     sums[r, :] (+)= Σ over runs, and steps k of each: src[rows[r] + run.src + k·step] · weights[…]
 
-It is called as `(live, src, rows, weights, runs, run_count, sums, accumulate, ahead, ahead_step)`.
-Only the first `live` rows are computed. With each step it prefetches `ahead`, and moves that on.
+It runs over consecutive tiles of `live` rows each. The sums go to memory or, when they are final
+and dst has contiguous channels, straight from the registers through the epilogue.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.window import ceil_div
-from nbdnn.runtime.spec import Spec
+from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Target
 
@@ -41,8 +42,40 @@ class Run(NamedTuple):
     closes: bool  # a piece: the registers go to memory after this run
 
 
+class Pixels(NamedTuple):
+    src: Any
+    rows: Any  # a table of offsets into src
+
+
+class Terms(NamedTuple):
+    weights: Any
+    runs: Any
+    run_count: Any
+
+
+class Sums(NamedTuple):
+    rows: Any  # dense, one after another
+    accumulate: Any
+
+
+class Ahead(NamedTuple):
+    """Bytes to prefetch, and how far to move on with each step."""
+
+    start: Any
+    step: Any
+
+
+class Output(NamedTuple):
+    wanted: Any
+    dst: Any  # at the first channel, as is the bias
+    rows: Any
+    bias: Any
+
+
 class ProductPlan(NamedTuple):
     src_step: int
+    dst_block_stride: int
+    values: list[float]
 
 
 @dataclass(frozen=True)
@@ -50,6 +83,18 @@ class ProductSpec(Spec):
     factory = "nbdnn.conv.parts.product_kernel:product_kernel"
     acc: Shape
     sums_dtype: np.dtype
+    epilogue: EpilogueSpec | None = None
+    dst_block: int = 0  # 0 for none
+
+
+class Product(NamedTuple):
+    multiply: Call
+    rows: int
+    sums_pitch: int
+
+
+def make_product(spec: ProductSpec, plan: ProductPlan) -> Product:
+    return Product(Call(spec, plan), spec.acc.rows, spec.acc.unfolded.width)
 
 
 def piece_steps(dtype: np.dtype) -> int:

@@ -1,4 +1,4 @@
-"""The kernel of `product.py`."""
+"""The kernel of `product.py`, and the way that other kernels call it."""
 
 from __future__ import annotations
 
@@ -6,52 +6,122 @@ from dataclasses import replace
 
 import numpy as np
 
-from nbdnn.conv.parts.product import ProductPlan, ProductSpec, Run
+from nbdnn.conv.parts.product import (
+    Ahead,
+    Output,
+    Pixels,
+    Product,
+    ProductPlan,
+    ProductSpec,
+    Run,
+    Sums,
+    Terms,
+)
+from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.record_types import address_of
 from nbdnn.simd import tile
-from nbdnn.simd.shuffle import unfold
-from nbdnn.simd.values import WORD, Pointer
+from nbdnn.simd.index import divide
+from nbdnn.simd.shuffle import split, unfold
+from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
+from nbdnn.simd.verb import verb
+
+
+@verb
+def store_output(
+    spec: ProductSpec,
+    values: Pointer,
+    total: Tile,
+    output: Output,
+    block_stride: Scalar,
+    live: Scalar,
+) -> None:
+    if spec.epilogue is None:
+        return
+    _, dst, dst_rows, bias = output
+    columns, lanes = spec.acc.columns, total.shape.lanes
+    # The widest parts that divide both the tile and a block of dst.
+    width = np.gcd(spec.dst_block or lanes, columns).item()
+    for index, part in enumerate(split(total, width)[: columns // width]):
+        block, within = divmod(index * width, spec.dst_block or columns)
+        rows = tile.indexed(part.shape, dst + block_stride * block + within, dst_rows, live)
+        store_channel_lanes(spec.epilogue, values, part, bias + index * width, rows, None, live)
 
 
 def product_kernel(spec: ProductSpec) -> Entry:
     shape, width = spec.acc, spec.acc.width
     sums_shape = replace(shape.unfolded, dtype=spec.sums_dtype)
+    pitch = sums_shape.width
 
     @njit
     def multiply(
         plan: ProductPlan,
         live: int,
-        src: Pointer,
-        rows: Pointer,
-        weights: Pointer,
-        runs: list[Run],
-        run_count: int,
-        sums: Pointer,
-        accumulate: int,
-        ahead: Pointer,
-        ahead_step: int,
-    ) -> None:
-        pixels = tile.indexed(shape, src, rows)
-        step = plan.src_step
-        acc = tile.zeros(shape)
-        for index in range(run_count):
-            run = runs[index]
-            offset = run.src
-            line = weights + run.weights
-            for _ in range(run.steps):
-                acc = tile.outer_add(acc, pixels, offset, line)
-                tile.prefetch(ahead)
-                offset += step
-                line += width
-                ahead += ahead_step
-            if run.closes:
-                total = tile.convert(unfold(acc), sums_shape)
-                if accumulate:
-                    total += tile.load(sums_shape, sums)
-                tile.store(total, sums, None, live)
-                accumulate = 1
-                acc = tile.zeros(shape)
+        start: int,
+        stop: int,
+        pixels: Pixels,
+        terms: Terms,
+        sums: Sums,
+        ahead: Ahead,
+        output: Output,
+    ) -> int:
+        step, fetch, last = plan.src_step, ahead.start, terms.run_count - 1
+        for first in range(start, stop, live):
+            rows = tile.indexed(shape, pixels.src, pixels.rows + first)
+            # Sums that go to dst in this very call need only one tile's room, which stays in L1.
+            partial = sums.rows + first * pitch * ((sums.accumulate > 0) | (output.wanted == 0))
+            accumulate = sums.accumulate
+            acc = tile.zeros(shape)
+            for index in range(terms.run_count):
+                run = terms.runs[index]
+                offset = run.src
+                line = terms.weights + run.weights
+                for _ in range(run.steps):
+                    acc = tile.outer_add(acc, rows, offset, line)
+                    tile.prefetch(fetch)
+                    offset += step
+                    line += width
+                    fetch += ahead.step
+                if run.closes:
+                    total = tile.convert(unfold(acc), sums_shape)
+                    if accumulate:
+                        total += tile.load(sums_shape, partial)
+                    if (index == last) & (output.wanted > 0):
+                        place = Output(1, output.dst, output.rows + first, output.bias)
+                        store_output(spec, plan.values, total, place, plan.dst_block_stride, live)
+                    else:
+                        tile.store(total, partial, None, live)
+                    accumulate = 1
+                    acc = tile.zeros(shape)
+        return address_of(fetch) - address_of(ahead.start)
 
-    data, bytes_ = shape.dtype, np.dtype(np.uint8)
-    arguments = ProductPlan, int, data, WORD, data, Run, int, spec.sums_dtype, int, bytes_, int
-    return Entry(multiply, arguments, variants=shape.rows)
+    data = shape.dtype
+    operands = (
+        Pixels(data, WORD),
+        Terms(data, Run, int),
+        Sums(spec.sums_dtype, int),
+        Ahead(np.dtype(np.uint8), int),
+        Output(int, data, WORD, data),
+    )
+    return Entry(multiply, (ProductPlan, int, int, int, *operands), variants=shape.rows)
+
+
+@njit
+def multiply_rows(
+    product: Product,
+    count: int,
+    pixels: Pixels,
+    terms: Terms,
+    sums: Sums,
+    ahead: Ahead,
+    output: Output,
+) -> Ahead:
+    """Multiply `count` rows, in tiles as even as can be. Returns where the prefetch has got to."""
+    tiles = divide(count + product.rows - 1, product.rows)[0]
+    live, taller = divide(count, tiles)
+    middle = taller * (live + 1)
+    if middle:
+        moved = product.multiply(live + 1, 0, middle, pixels, terms, sums, ahead, output)
+        ahead = Ahead(ahead.start + moved, ahead.step)
+    moved = product.multiply(live, middle, count, pixels, terms, sums, ahead, output)
+    return Ahead(ahead.start + moved, ahead.step)
