@@ -25,7 +25,7 @@ from nbdnn.dispatch.registry import search
 from nbdnn.layouts.arrays import as_array, ascending
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.tensor import Tensor, snapshot
+from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, snapshot
 from nbdnn.runtime.program import Engine
 
 
@@ -145,11 +145,7 @@ class ForwardCall:
                 f"out has type {out.numpy_dtype}; expected {result.numpy_dtype}, "
                 f"or dtype='{out.numpy_dtype}' to convert the result"
             )
-        if out.overlaps_itself:
-            raise ValueError(
-                f"out has shape {out.shape} and strides {out.strides}, so its elements overlap; "
-                "expected a place for each"
-            )
+        check_distinct(out, "out")
 
     @cached_property
     def run(self) -> Callable[..., None]:
@@ -158,8 +154,7 @@ class ForwardCall:
     def result(self, out: Operand | None) -> Operand:
         if out is None:
             return self.allocate()
-        if not (out.buffer if isinstance(out, Tensor) else out).flags.writeable:
-            raise ValueError("out is read-only; expected a writable array")
+        check_writable(out.buffer if isinstance(out, Tensor) else out, "out")
         return out
 
     def compute(

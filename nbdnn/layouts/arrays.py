@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from math import gcd
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ def as_array(value: Any, argument: str) -> np.ndarray:
 
 def is_addressable(byte_strides: tuple[int, ...], dtype: np.dtype) -> bool:
     """Whether kernels can work on such an array where it lies. They need no alignment."""
-    return dtype.isnative and all(stride % dtype.itemsize == 0 for stride in byte_strides)
+    return dtype.isnative and gcd(*byte_strides) % dtype.itemsize == 0
 
 
 def addressable(array: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
@@ -102,7 +102,7 @@ class MemoryDesc:
     def padded_shape(self) -> tuple[int, ...]:
         return tuple(n * self.block_size(axis) for axis, n in enumerate(self.outer_shape))
 
-    @property
+    @cached_property
     def size(self) -> int:
         """Elements in a buffer that holds this layout."""
         if self.is_any:
@@ -129,7 +129,7 @@ class MemoryDesc:
             return "any"
         return str(self.tag) if self.blocks or self == self.with_layout(self.tag) else self.strides
 
-    @property
+    @cached_property
     def overlaps_itself(self) -> bool:
         """Whether two elements may share a place, so that it cannot be written."""
         span = prod(block.size for block in self.blocks)
@@ -205,6 +205,7 @@ class MemoryDesc:
 _FIELDS = tuple(MemoryDesc.__annotations__)
 
 
-def describe(shape: Sequence[int], byte_strides: Sequence[int], dtype: np.dtype) -> MemoryDesc:
+@lru_cache(maxsize=256)
+def describe(shape: tuple[int, ...], byte_strides: tuple[int, ...], dtype: np.dtype) -> MemoryDesc:
     """The descriptor of a NumPy array, counted from its lowest address."""
     return MemoryDesc(shape, dtype, [stride // dtype.itemsize for stride in byte_strides])

@@ -6,6 +6,8 @@ from typing import Any
 
 from nbdnn.layouts.reorder_plan import ReorderPlan, ReorderSpec
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
+from nbdnn.runtime.record_types import address_of
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.shape import Shape
@@ -19,6 +21,12 @@ def reorder_kernel(spec: ReorderSpec) -> Entry:
     square = Shape(spec.dtype, lanes, 1, lanes)
     planes = Shape(spec.dtype, fields, 1, lanes)
     records = Shape(spec.dtype, 1, fields, lanes)
+
+    streams = spec.streams
+
+    @njit
+    def can_stream(dst: Pointer) -> bool:
+        return streams & (address_of(dst) & (LINE_BYTES - 1) == 0)  # type: ignore[no-any-return]
 
     def copy_patch(plan: ReorderPlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
         whole = run & -lanes
@@ -38,9 +46,14 @@ def reorder_kernel(spec: ReorderSpec) -> Entry:
 
     def gather_patch(plan: ReorderPlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
         src_step, dst_step = plan.run_step.src, plan.run_step.dst
+        streaming = can_stream(dst)
         for _ in range(across):
             for i in range(run):
-                dst[i * dst_step] = src[i * src_step]
+                cell = tile.load(vector, src + i * src_step)
+                if streaming:
+                    tile.stream(cell, dst + i * dst_step)
+                else:
+                    tile.store(cell, dst + i * dst_step)
             src += plan.across_step.src
             dst += plan.across_step.dst
 
@@ -52,8 +65,13 @@ def reorder_kernel(spec: ReorderSpec) -> Entry:
         for j in range(0, across, lanes):
             for i in range(0, run, lanes):
                 if i + lanes <= run and j + lanes <= across:
-                    block = tile.load(square, tile.indexed(square, src + j, src_rows + i))
-                    tile.store(transpose(block), tile.indexed(square, dst + i, dst_rows + j))
+                    block = transpose(
+                        tile.load(square, tile.indexed(square, src + j, src_rows + i))
+                    )
+                    if can_stream(dst):
+                        tile.stream(block, tile.indexed(square, dst + i, dst_rows + j))
+                    else:
+                        tile.store(block, tile.indexed(square, dst + i, dst_rows + j))
                 else:
                     sources = tile.indexed(square, src + j, src_rows + i, run - i)
                     block = transpose(tile.load(square, sources, across - j))
@@ -110,5 +128,7 @@ def reorder_kernel(spec: ReorderSpec) -> Entry:
             run = least(plan.run.patch, plan.run.size - i * plan.run.patch)
             across = least(plan.across.patch, plan.across.size - j * plan.across.patch)
             move_patch(plan, src + src_offset, dst + dst_offset, run, across)
+        if streams:
+            tile.fence()
 
     return Entry(reorder, (ReorderPlan, int, spec.dtype, spec.dtype, spec.dtype))

@@ -17,6 +17,7 @@ import numpy as np
 from nbdnn.layouts.boxes import Box, Loop, copied_boxes, padding_boxes
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div, round_up
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Ref, Step
 from nbdnn.runtime.spec import Call, Spec
 
@@ -25,7 +26,11 @@ Move = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleav
 _MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
 _MOST_FIELDS = 8
 _TRANSPOSED_SPAN = 256
-_ITEM_BYTES = 32 << 10
+_CELL_SPAN = 64
+# A result this large would not stay in cache, so it is written without being read first.
+_LEAST_STREAMED_BYTES = 16 << 20
+_PAGE_BYTES = 4096
+_ITEM_BYTES = 64 << 10
 _BYTES_PER_CYCLE = 8
 _ONCE = Loop(1, 0, 0)
 
@@ -36,7 +41,8 @@ class ReorderSpec(Spec):
     move: Move
     dtype: np.dtype
     lanes: int
-    fields: int = 0
+    fields: int
+    streams: bool
 
 
 class Span(NamedTuple):
@@ -96,7 +102,7 @@ def _plan_box(
     dtype = np.dtype(f"u{itemsize}")
     run, *outer = box.loops or (Loop(1, 1, 1),)
     across = next((loop for loop in outer if loop.src == 1), None)
-    fields, src_rows, dst_rows = 0, [], []
+    fields, cell, src_rows, dst_rows = 0, 1, [], []
     move: Move
     if run.dst == 1 and run.src != 1 and across and not is_padding:
         outer.remove(across)
@@ -108,14 +114,22 @@ def _plan_box(
             move, fields = "deinterleave", across.size
         else:
             move = "transpose"
+    elif run[1:] == (1, 1) and run.size in _cell_sizes(itemsize) and outer and not is_padding:
+        # Each cell moves as one. Taking the shorter loop first keeps both sides sequential.
+        move, lanes, cell = "gather", run.size, run.size
+        run = outer.pop(0)
+        across = next((loop for loop in outer if loop.src == cell), outer[0] if outer else _ONCE)
+        outer = [loop for loop in outer if loop is not across]
+        if 1 < across.size <= min(run.size, _MOST_FIELDS):
+            run, across = across, run
     else:
         move = "zero" if is_padding else "copy" if run[1:] == (1, 1) else "gather"
         if move == "zero" and run.dst != 1:
             run, outer = Loop(1, 1, 1), [run, *outer]
         across = outer.pop(0) if outer else _ONCE
-        lanes = min(lanes, 1 << (run.size - 1).bit_length())
+        lanes = 1 if move == "gather" else min(lanes, 1 << (run.size - 1).bit_length())
 
-    item_size = _ITEM_BYTES // itemsize
+    item_size = _ITEM_BYTES // (itemsize * cell)
     if move == "transpose":
         runs, crossings = _extended([run], [across], outer)
         run_span = _span(runs, _TRANSPOSED_SPAN, lanes)
@@ -123,7 +137,7 @@ def _plan_box(
         src_rows = _offsets([(loop.size, loop.src) for loop in runs], run_span.patch)
         dst_rows = _offsets([(loop.size, loop.dst) for loop in crossings], across_span.patch)
     else:
-        run_span = _span([run], item_size, lanes)
+        run_span = _span([run], _CELL_SPAN if cell > 1 and across.size > 1 else item_size, lanes)
         across_span = _span(
             [across], max(item_size // run_span.patch, fields), lanes if fields else 1
         )
@@ -138,7 +152,19 @@ def _plan_box(
         src_rows=src_rows,
         dst_rows=dst_rows,
     )
-    return ReorderSpec(move, dtype, lanes, fields), plan
+    whole_lines = lanes * itemsize == LINE_BYTES and all(
+        loop.dst == 1 or loop.dst % lanes == 0 for loop in box.loops
+    )
+    nbytes = prod(loop.size for loop in box.loops) * itemsize
+    # Rows a whole number of pages apart would all fight over one set of the cache.
+    collide = move == "transpose" and across.dst * itemsize % _PAGE_BYTES == 0
+    large = nbytes >= _LEAST_STREAMED_BYTES // (4 if collide else 1)
+    streams = move in ("gather", "transpose") and whole_lines and large
+    return ReorderSpec(move, dtype, lanes, fields, streams), plan
+
+
+def _cell_sizes(itemsize: int) -> list[int]:
+    return [nbytes // itemsize for nbytes in (8, 16, 32, 64) if nbytes > itemsize]
 
 
 def _extended(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from nbdnn.layouts.arrays import addressable, as_array, ascending, is_addressable
-from nbdnn.layouts.memory_desc import MemoryDesc, describe
+from nbdnn.layouts.memory_desc import MemoryDesc, describe, integers
 from nbdnn.layouts.reorder_plan import reorder_steps
 from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.memory import aligned_empty
@@ -101,7 +102,7 @@ def as_tensor(value: Any, argument: str) -> Tensor:
 
 def as_writable_tensor(value: Any, argument: str) -> Tensor:
     """A tensor that shares the memory of `value`, or an error if results would not reach it."""
-    if not isinstance(value, Tensor | np.ndarray):
+    if not isinstance(value, (Tensor, np.ndarray)):
         raise TypeError(f"{argument} is a {type(value).__name__}; expected a NumPy array or Tensor")
     if isinstance(value, np.ndarray) and not is_addressable(value.strides, value.dtype):
         raise ValueError(
@@ -109,13 +110,17 @@ def as_writable_tensor(value: Any, argument: str) -> Tensor:
             "expected native byte order and strides of whole elements"
         )
     tensor = as_tensor(value, argument)
-    check_writable(tensor.desc, tensor.buffer, argument)
+    check_writable(tensor.buffer, argument)
+    check_distinct(tensor.desc, argument)
     return tensor
 
 
-def check_writable(desc: MemoryDesc, buffer: np.ndarray, argument: str) -> None:
+def check_writable(buffer: np.ndarray, argument: str) -> None:
     if not buffer.flags.writeable:
         raise ValueError(f"{argument} is read-only; expected a writable array")
+
+
+def check_distinct(desc: MemoryDesc, argument: str) -> None:
     if desc.overlaps_itself:
         raise ValueError(
             f"{argument} has shape {desc.shape} and strides {desc.strides}, so its elements "
@@ -154,18 +159,32 @@ def reorder(
     `out`, if given, has that layout and receives the copy.
     """
     source = as_tensor(src, "src")
-    desc = layout if isinstance(layout, MemoryDesc) else source.desc.with_layout(layout)
-    if (desc.shape, desc.dtype) != (source.shape, source.desc.dtype):
-        raise ValueError(f"layout is {desc}; expected the shape and type of src, {source.desc}")
-    if out is None:
+    result = None if out is None else as_writable_tensor(out, "out")
+    if not isinstance(layout, (str, Tag, MemoryDesc)):
+        layout = integers(layout, "layout")
+    desc, program = _planned(source.desc, layout, result.desc if result else None, current_engine())
+    if result is None:
         # Only a dense layout has every byte written.
-        is_dense = desc.size == np.prod(desc.padded_shape, dtype=object)
-        result = Tensor.empty(desc) if is_dense else Tensor(desc)
-        check_writable(desc, result.buffer, "layout")
-        return copy_into(source, result)
-    result = as_writable_tensor(out, "out")
-    if result.desc != desc:
-        raise ValueError(f"out is {result.desc}; expected {desc}")
-    if np.may_share_memory(source.buffer, result.buffer):
-        source = dense_copy(source)
-    return copy_into(source, result)
+        result = Tensor.empty(desc) if desc.size == prod(desc.padded_shape) else Tensor(desc)
+    elif np.may_share_memory(source.buffer, result.buffer):
+        source = snapshot(source)
+    program.run(source.buffer, result.buffer)
+    return result
+
+
+@lru_cache(maxsize=128)
+def _planned(
+    src: MemoryDesc,
+    layout: str | Sequence[int] | MemoryDesc,
+    out: MemoryDesc | None,
+    engine: Engine,
+) -> tuple[MemoryDesc, Program]:
+    desc = layout if isinstance(layout, MemoryDesc) else src.with_layout(layout)
+    if (desc.shape, desc.dtype) != (src.shape, src.dtype) or desc.is_any:
+        raise ValueError(
+            f"layout is {desc}; expected a concrete one of the shape and type of {src}"
+        )
+    check_distinct(desc, "layout")
+    if out and out != desc:
+        raise ValueError(f"out is {out}; expected {desc}")
+    return desc, _program(src, desc, engine)

@@ -6,15 +6,18 @@ Stopping early lets `backend.py` do that once for the whole kernel, and for any 
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 from numba import types
-from numba.core import codegen, compiler, registry, typed_passes, untyped_passes
+from numba.core import codegen, compiler, cpu, typed_passes, typing, untyped_passes
 from numba.core.compiler_machinery import PassManager
+from numba.core.dispatcher import Dispatcher
 
 from nbdnn.runtime.record_types import numba_type
 from nbdnn.simd.values import I64
@@ -31,13 +34,36 @@ class _IrLibrary(codegen.CPUCodeLibrary):
         self._finalized = True
 
 
-def _no_executable(library: _IrLibrary, function: Any, environment: Any) -> object:
-    """In place of an entry point, which Numba then uses only to tell functions apart."""
-    library.finalize()
-    return object()
+class _TypingContext(typing.Context):
+    def load_additional_registries(self) -> None:
+        """Kernels use none of Numba's NumPy, containers or strings, which are slow to load."""
 
 
-class _IrDispatcher(registry.CPUDispatcher):
+class _TargetContext(cpu.CPUContext):
+    def load_additional_registries(self) -> None:
+        for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
+            importlib.import_module("numba.cpython." + name)
+
+    def get_executable(self, library: _IrLibrary, function: Any, environment: Any) -> object:
+        """In place of an entry point, which Numba then uses only to tell functions apart."""
+        library.finalize()
+        return object()
+
+
+_typing_context = _TypingContext()
+
+
+class _IrDispatcher(Dispatcher):
+    targetdescr = SimpleNamespace(
+        options=cpu.CPUTargetOptions,
+        typing_context=_typing_context,
+        target_context=_TargetContext(_typing_context),
+    )
+
+    def get_call_template(self, arguments: Any, keywords: Any) -> Any:
+        # One compile serves constants and variables alike; LLVM folds the constants later.
+        return super().get_call_template(tuple(map(types.unliteral, arguments)), keywords)
+
     def add_overload(self, result: Any) -> None:
         self.overloads[tuple(result.signature.args)] = result
 
@@ -48,7 +74,6 @@ class _IrDispatcher(registry.CPUDispatcher):
 class _IrCompiler(compiler.CompilerBase):
     def define_pipelines(self) -> list[PassManager]:
         state = self.state
-        state.targetctx = state.targetctx.subtarget(get_executable=_no_executable)
         state.library = _IrLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
         # Kernels hold no arrays, closures or exceptions, so most of Numba's passes have no work.
         passes = PassManager("nbdnn")

@@ -90,7 +90,9 @@ def _emit_field(context: Any, ir_builder: Any, record: RecordType, address: Any,
         return Pointer(field.value, np.dtype(np.float64))[0].value
     if annotation in (int, bool):
         return field[0].value
-    return (field + field[0]).value if typing.get_origin(annotation) is list else field.value
+    if typing.get_origin(annotation) is list:
+        return ir_builder.bitcast((field + field[0]).value, numba_type(annotation).llvm)
+    return field.value
 
 
 @lower_builtin(CallType, CallType, types.VarArg(types.Any))

@@ -12,7 +12,7 @@ from numba.extending import models, register_model, typeof_impl
 
 from nbdnn.simd.shape import Shape, Static
 
-ADDRESS = ir.IntType(8).as_pointer()
+ADDRESS = ir.IntType(64).as_pointer()
 
 
 def element_type(dtype: np.dtype) -> ir.Type:
@@ -51,6 +51,10 @@ class _Model(models.PrimitiveModel):
 
 class PointerType(DescribedType):
     description: np.dtype
+
+    @property
+    def llvm(self) -> ir.Type:
+        return element_type(self.description).as_pointer()
 
 
 class StaticType(DescribedType):

@@ -20,7 +20,6 @@ from nbdnn.simd.values import (
     I32,
     I64,
     Index,
-    Opaque,
     Operand,
     Pointer,
     Scalar,
@@ -150,6 +149,22 @@ def store(
 
 
 @verb
+def stream(tile: Tile, rows: Rows) -> None:
+    """Store to aligned vectors without reading them into the cache. Finish with `fence`."""
+    hint = builder().module.add_metadata([I32(1)])
+    for index, row in enumerate(_each_row(tile.shape, rows)):
+        for vector, register in enumerate(tile.row(index)):
+            address = (row + vector * tile.shape.lanes).to(register.type)
+            size = tile.shape.lanes * tile.shape.dtype.itemsize
+            builder().store(register, address, align=size).set_metadata("nontemporal", hint)
+
+
+@verb
+def fence() -> None:
+    builder().fence("seq_cst")
+
+
+@verb
 def broadcast(shape: Shape, rows: Rows) -> Tile:
     """Each row filled with repeats of the `shape.fold` elements that it points at."""
     part = replace(shape, rows=1, vectors=1, lanes=shape.fold)
@@ -190,11 +205,6 @@ def where_less(left: Tile, right: Operand, chosen: Operand, otherwise: Operand) 
 
 
 @verb
-def prefetch(pointer: Pointer | Opaque) -> None:
+def prefetch(pointer: Pointer) -> None:
     """Ask for a cache line that is needed soon, though not at once. Any address is harmless."""
-    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.value, I32(0), I32(2), I32(1))
-
-
-@verb
-def prefetch_for_store(pointer: Pointer) -> None:
-    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.value, I32(1), I32(3), I32(1))
+    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(0), I32(2), I32(1))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.numba_types import ADDRESS, element_type
+from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import Shape
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
@@ -24,9 +24,8 @@ def emit_call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
     """Call an LLVM intrinsic or a C function."""
     module = builder().module
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder().call(
-        module.globals.get(name) or ir.Function(module, signature, name), arguments
-    )
+    function = module.globals.get(name) or ir.Function(module, signature, name)
+    return builder().call(function, arguments)
 
 
 def mangled(vector: ir.VectorType) -> str:
@@ -85,8 +84,8 @@ class Pointer:
         return builder().bitcast(self.value, pointee.as_pointer())
 
     def __add__(self, offset: Index) -> Pointer:
-        moved = builder().gep(self.to(element_type(self.dtype)), [word(offset)])
-        return Pointer(builder().bitcast(moved, ADDRESS), self.dtype)
+        start = self.to(element_type(self.dtype))
+        return Pointer(builder().gep(start, [word(offset)]) if offset else start, self.dtype)
 
     def __sub__(self, offset: Index) -> Pointer:
         return self + offset * -1

@@ -111,11 +111,11 @@ def _to_numba(result: Any) -> tuple[Any, ir.Value]:
         case Scalar():
             return numba.from_dtype(result.dtype), result.value
         case Pointer():
-            return PointerType(result.dtype), result.value
+            return PointerType(result.dtype), (result + 0).value
         case Tile():
             return _aggregate(TileType(result.shape), result.registers)
         case Opaque():
-            return result.numba_type, result.value
+            return result.numba_type, builder().bitcast(result.value, _llvm(result.numba_type))
     member_types, members = zip(*map(_to_numba, result))
     return _aggregate(types.BaseTuple.from_types(member_types), members)
 

@@ -83,13 +83,18 @@ def list_runs(plan: DirectPlan, region: Region, group: int, chunk: int, runs: An
         src_block, src_within = divide(group * plan.ic + ic, plan.src.block)
         length = least(least(ic_block - within, plan.src.block - src_within), stop_ic - ic)
         channel = src_block * plan.src.block_stride + src_within * plan.src.c
+        stop_kw, tap_steps = kws.stop_tap, length >> plan.fold_bits
+        if (length == ic_block) & (tap_steps * plan.src_step == w.dilation * plan.src.w):
+            # The taps along width continue one another, and count as one.
+            tap_steps *= stop_kw - kws.first_tap
+            stop_kw = least(stop_kw, kws.first_tap + 1)
         for kd in range(kds.first_tap, kds.stop_tap):
             for kh in range(khs.first_tap, khs.stop_tap):
                 row = (kd * d.dilation - d.pad) * plan.src.d + (
                     kh * h.dilation - h.pad
                 ) * plan.src.h
                 first_tap = ((block * d.kernel + kd) * h.kernel + kh) * w.kernel
-                for kw in range(kws.first_tap, kws.stop_tap):
+                for kw in range(kws.first_tap, stop_kw):
                     next_src = channel + row + (kw * w.dilation - w.pad) * plan.src.w
                     next_weights = ((first_tap + kw) * ic_block + within) * columns
                     continues = next_src == src + steps * plan.src_step
@@ -100,7 +105,7 @@ def list_runs(plan: DirectPlan, region: Region, group: int, chunk: int, runs: An
                         count += steps > 0
                         in_piece += steps
                         src, weights, steps = next_src, next_weights, 0
-                    steps += length >> plan.fold_bits
+                    steps += tap_steps
                     while in_piece + steps >= plan.piece_steps:
                         taken = plan.piece_steps - in_piece
                         runs[count] = (src, weights, taken, 1)

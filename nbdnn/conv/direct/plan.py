@@ -111,6 +111,14 @@ def _can_fuse_store(view: Forward, acc: Shape) -> bool:
     return view.dst.contiguous == "channels" and blocks_fit and view.oc >= acc.columns
 
 
+def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
+    if view.src.c != 1:
+        return product.Scout(product.MOST_LEAD, src_step, True)
+    if view.desc.src.blocks:
+        return product.Scout(acc.rows, acc.rows * acc.fold * view.w.stride, True)
+    return product.Scout(2 * acc.rows, acc.rows * acc.fold, False)
+
+
 def _cycles(view: Forward, panels: Panels) -> float:
     acc = panels.acc
     terms = view.ic * view.taps * prod(map(_in_range_share, view.axes))
@@ -145,7 +153,7 @@ def direct_call(
     sums_pitch = acc.unfolded.width
     tables = Tables(
         regions=scratch.reserve_table(Region, min(pixels, prod(len(s.segments) for s in sides))),
-        src_rows=scratch.reserve_table(int, pixels),
+        src_rows=scratch.reserve_table(int, pixels + product.MOST_LEAD),
         sums_rows=scratch.reserve_table(int, pixels),
         dst_rows=scratch.reserve_table(int, pixels),
         runs=scratch.reserve_table(product.Run, (channel_runs + 1) * view.taps + chunk_pieces),
@@ -158,7 +166,9 @@ def direct_call(
         dst_block = view.dst.block if view.desc.dst.blocks else 0
         spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
     needs_store = not fuses_store or view.oc % acc.columns
-    product_plan = product.ProductPlan(src_step, view.dst.block_stride, view.desc.attributes.values)
+    product_plan = product.ProductPlan(
+        src_step, _scout(view, acc, src_step), view.dst.block_stride, view.desc.attributes.values
+    )
     plan = DirectPlan(
         product=product.make_product(spec, product_plan),
         store=store_call(view, engine.target, acc.columns, sums_dtype) if needs_store else NO_CALL,

@@ -23,6 +23,7 @@ from nbdnn.simd.targets import Target
 # Each row keeps a pointer in a general register, of which x86 has 15.
 _MOST_ROWS = 10
 _MOST_VECTORS = 6
+MOST_LEAD = 32
 # Today's cores do two multiply-adds and two vector loads a cycle; a multiply-add takes four.
 _PIPES, _LOADS, _LATENCY = 2, 2, 4
 # What a step loses to loop upkeep, in cycles.
@@ -72,8 +73,21 @@ class Output(NamedTuple):
     bias: Any
 
 
+class Scout(NamedTuple):
+    """A prefetch that walks the inputs of the row `lead` rows on, a `step` for each term.
+
+    It carries on from run to run where a row's channels are contiguous, and else `restarts`. The
+    table of rows needs `MOST_LEAD` spare entries, whose values do not matter.
+    """
+
+    lead: int
+    step: int
+    restarts: bool
+
+
 class ProductPlan(NamedTuple):
     src_step: int
+    scout: Scout
     dst_block_stride: int
     values: list[float]
 

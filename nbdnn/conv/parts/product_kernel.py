@@ -66,19 +66,26 @@ def product_kernel(spec: ProductSpec) -> Entry:
         output: Output,
     ) -> int:
         step, fetch, last = plan.src_step, ahead.start, terms.run_count - 1
+        scout_step = plan.scout.step
         for first in range(start, stop, live):
             rows = tile.indexed(shape, pixels.src, pixels.rows + first)
             # Sums that go to dst in this very call need only one tile's room, which stays in L1.
             partial = sums.rows + first * pitch * ((sums.accumulate > 0) | (output.wanted == 0))
             accumulate = sums.accumulate
+            later = pixels.src + pixels.rows[first + plan.scout.lead]
+            scout = later + terms.runs[last].src
             acc = tile.zeros(shape)
             for index in range(terms.run_count):
                 run = terms.runs[index]
                 offset = run.src
                 line = terms.weights + run.weights
+                if plan.scout.restarts:
+                    scout = later + offset
                 for _ in range(run.steps):
                     acc = tile.outer_add(acc, rows, offset, line)
                     tile.prefetch(fetch)
+                    tile.prefetch(scout)
+                    scout += scout_step
                     offset += step
                     line += width
                     fetch += ahead.step
