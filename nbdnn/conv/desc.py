@@ -13,7 +13,7 @@ from nbdnn.eltwise.attributes import Attributes
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 
-ALGORITHMS = ("auto", "direct")
+ALGORITHMS = ("auto", "direct", "winograd")
 # For each direction, the keywords of (src, weights, dst, bias), and those that are written.
 _ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "forward": (("src", "weights", "dst", "bias"), ("dst",)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ Contiguous = Literal["channels", "width", "nothing"]
 
 
 class Addressing(NamedTuple):
-    """The strides of src or dst. Channel `i` lies at `i // block * block_stride + i % block * c`."""
+    """Strides of src or dst. Channel `i` lies at `i // block * block_stride + i % block * c`."""
 
     n: int
     block: int
@@ -101,6 +102,7 @@ class Forward:
     src: Addressing
     dst: Addressing
     spatial_order: tuple[int, ...]  # the request's axes, outermost in dst first
+    positions: tuple[int, ...]  # which of d, h and w each of those became
 
     @property
     def dtype(self) -> np.dtype:
@@ -132,6 +134,14 @@ class Forward:
         tag = Tag(order, tuple(Block(*block) for block in blocks if block[1] > 1))
         return _laid_out(self.weights.shape, self.weights.dtype, tag)
 
+    def tap_strides(self, weights: MemoryDesc) -> list[int]:
+        """The strides of grouped weights along d, h and w."""
+        strides = [0, 0, 0]
+        for axis, position in zip(self.spatial_order, self.positions):
+            if weights.shape[3 + axis] > 1:
+                strides[position] = weights.strides[3 + axis]
+        return strides
+
     def with_weights(self, layout: MemoryDesc) -> ConvDesc:
         """The request, with a layout from `weights_layout` if it left the choice open."""
         if not self.desc.weights.is_any:
@@ -148,9 +158,15 @@ class Forward:
 _laid_out = lru_cache(maxsize=512)(MemoryDesc)
 
 
+def forward_view(request: ConvDesc, algorithm: str) -> Forward:
+    """The view of a request that the tuned kernels of one `algorithm` can take, or a `Skip`."""
+    if request.algorithm not in ("auto", algorithm):
+        raise Skip(f"is a {algorithm} algorithm, and {request.algorithm} was asked for")
+    return _view(request)
+
+
 @lru_cache(maxsize=8)
-def forward_view(request: ConvDesc) -> Forward:
-    """The view of a request that the tuned kernels can take, or a `Skip`."""
+def _view(request: ConvDesc) -> Forward:
     check_types(request)
     desc = resolve_data(request)
     problem = desc.problem
@@ -181,12 +197,13 @@ def forward_view(request: ConvDesc) -> Forward:
         src=_addressing(desc.src, order, positions),
         dst=_addressing(desc.dst, order, positions),
         spatial_order=tuple(order),
+        positions=positions,
     )
 
 
 def _is_flat(tensor: MemoryDesc, order: Sequence[int]) -> bool:
     axes = [(tensor.shape[2 + a], tensor.strides[2 + a]) for a in order if tensor.shape[2 + a] > 1]
-    return all(outer == size * inner for (_, outer), (size, inner) in zip(axes, axes[1:]))
+    return all(outer == size * inner for (_, outer), (size, inner) in pairwise(axes))
 
 
 def _addressing(tensor: MemoryDesc, order: Sequence[int], positions: Sequence[int]) -> Addressing:

@@ -1,4 +1,4 @@
-"""The definition of convolution, one output at a time, on any layout. Slow, and last in the list."""
+"""The definition of convolution, one output at a time, on any layout. Slow, and listed last."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import DST, WEIGHTS, check_types, data_ref, grouped_weights, pointers
-from nbdnn.dispatch.offer import Offer
+from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
@@ -56,6 +56,8 @@ def _digits(tensor: MemoryDesc | None, rank: int) -> list[Digits]:
 
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
+    if request.algorithm == "winograd" and 0 not in (*request.src.shape, *request.dst.shape):
+        raise Skip("is a direct algorithm, and winograd was asked for")
     check_types(request)
     desc = request.resolve()
     weights = grouped_weights(desc)

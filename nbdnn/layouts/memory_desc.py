@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from math import prod
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -14,6 +15,7 @@ from numpy.typing import DTypeLike
 from nbdnn.layouts.dtypes import numpy_type, type_name
 from nbdnn.layouts.tags import Block, Tag, parse_tag
 from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.program import Engine, Ref, Step
 
 
 def integers(values: Iterable[int], argument: str) -> tuple[int, ...]:
@@ -21,6 +23,16 @@ def integers(values: Iterable[int], argument: str) -> tuple[int, ...]:
         return tuple(map(operator.index, values))
     except TypeError:
         raise TypeError(f"{argument} is {values!r}; expected a sequence of integers") from None
+
+
+class Appendix(Protocol):
+    """Data derived from a tensor's elements, which a reorder computes and stores after them."""
+
+    @property
+    def stop(self) -> int:
+        """The elements in the whole buffer."""
+
+    def steps(self, buffer: Ref, engine: Engine) -> Sequence[Step]: ...
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -37,6 +49,7 @@ class MemoryDesc:
     blocks: tuple[Block, ...]
     offset: int  # of the first logical element, from the start of the buffer
     is_any: bool
+    appendix: Appendix | None
 
     def __init__(
         self, shape: Sequence[int], dtype: DTypeLike, layout: str | Tag | Sequence[int] = "any"
@@ -56,7 +69,7 @@ class MemoryDesc:
         elif len(strides := integers(layout, "layout")) != len(shape):
             raise ValueError(f"layout has strides {strides}; expected one for each of {shape}")
         backward = sum(s * (n - 1) for s, n in zip(strides, shape) if s < 0 and n)
-        vars(self).update(strides=strides, offset=-backward)
+        vars(self).update(strides=strides, offset=-backward, appendix=None)
 
     def _dense_strides(self, order: Sequence[int]) -> tuple[int, ...]:
         strides, pitch = [0] * len(order), prod(block.size for block in self.blocks)
@@ -73,7 +86,7 @@ class MemoryDesc:
     @cached_property
     def _key(self) -> tuple[object, ...]:
         strides = tuple(s if n > 1 else 0 for s, n in zip(self.strides, self.outer_shape))
-        return self.shape, self.dtype, strides, self.blocks, self.offset, self.is_any
+        return self.shape, self.dtype, strides, self.blocks, self.offset, self.is_any, self.appendix
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, MemoryDesc) and self._key == other._key
@@ -107,6 +120,8 @@ class MemoryDesc:
         """Elements in a buffer that holds this layout."""
         if self.is_any:
             raise ValueError(f"no buffer has the layout of {self}; ask a primitive descriptor")
+        if self.appendix:
+            return self.appendix.stop
         if 0 in self.shape:
             return 0
         forward = sum(s * (n - 1) for s, n in zip(self.strides, self.outer_shape) if s > 0)
@@ -127,6 +142,8 @@ class MemoryDesc:
         """ "any", a tag, or the strides if no tag describes them."""
         if self.is_any:
             return "any"
+        if self.appendix:
+            return f"{self.tag}+{self.appendix}"
         return str(self.tag) if self.blocks or self == self.with_layout(self.tag) else self.strides
 
     @cached_property
@@ -159,6 +176,9 @@ class MemoryDesc:
 
     def with_layout(self, layout: str | Tag | Sequence[int]) -> MemoryDesc:
         return MemoryDesc(self.shape, self.dtype, layout)
+
+    def with_appendix(self, appendix: Appendix) -> MemoryDesc:
+        return self._with(appendix=appendix)
 
     def with_type(self, dtype: str) -> MemoryDesc:
         return self._with(dtype=dtype)

@@ -1,30 +1,28 @@
-"""Plans a reorder: for each box, which two spans its kernel vectorises and how threads share it.
-
-The `run` is the span that is contiguous in dst. If it is contiguous in src too, rows are copied.
-Otherwise `across`, the span that is contiguous in src, is transposed with it. With neither,
-elements are gathered one by one.
-"""
+"""Plans a reorder: cuts each box into patches for a move, and patches into items for threads."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import prod
-from typing import Literal, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from nbdnn.layouts.boxes import Box, Loop, copied_boxes, padding_boxes
 from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.moves import (
+    MOST_FIELDS,
+    MOST_TRANSPOSED_LANES,
+    MovePlan,
+    MoveSpec,
+    bits_type,
+    choose_move,
+    narrowed,
+)
 from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Ref, Step
 from nbdnn.runtime.spec import Call, Spec
 
-Move = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave"]
-
-_MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
-_MOST_FIELDS = 8
 _TRANSPOSED_SPAN = 256
 _CELL_SPAN = 64
 # A result this large would not stay in cache, so it is written without being read first.
@@ -32,17 +30,13 @@ _LEAST_STREAMED_BYTES = 16 << 20
 _PAGE_BYTES = 4096
 _ITEM_BYTES = 64 << 10
 _BYTES_PER_CYCLE = 8
-_ONCE = Loop(1, 0, 0)
+_ONCE, _ONE_ELEMENT = Loop(1, 0, 0), Loop(1, 1, 1)
 
 
 @dataclass(frozen=True)
 class ReorderSpec(Spec):
     factory = "nbdnn.layouts.reorder_kernel:reorder_kernel"
-    move: Move
-    dtype: np.dtype
-    lanes: int
-    fields: int
-    streams: bool
+    scalar = True
 
 
 class Span(NamedTuple):
@@ -61,11 +55,8 @@ class ReorderPlan(NamedTuple):
     outer: list[Loop]
     patches: int
     patches_per_item: int
-    # Within a patch: strides for plain moves, and tables of row offsets for transposes.
-    run_step: Loop
-    across_step: Loop
-    src_rows: list[int]
-    dst_rows: list[int]
+    itemsize: int
+    move: Call
 
 
 def reorder_cycles(desc: MemoryDesc) -> float:
@@ -78,7 +69,8 @@ def reorder_steps(
 ) -> tuple[Step, ...]:
     """Steps that copy every element and zero the padding of `dst`."""
     copies = (_step(box, False, dst, src_ref, dst_ref, engine) for box in copied_boxes(src, dst))
-    return (*copies, *zero_padding_steps(dst, dst_ref, engine))
+    appended = dst.appendix.steps(dst_ref, engine) if dst.appendix else ()
+    return (*copies, *zero_padding_steps(dst, dst_ref, engine), *appended)
 
 
 def zero_padding_steps(desc: MemoryDesc, ref: Ref, engine: Engine) -> list[Step]:
@@ -89,78 +81,82 @@ def _step(
     box: Box, is_padding: bool, dst: MemoryDesc, src_ref: Ref, dst_ref: Ref, engine: Engine
 ) -> Step:
     itemsize = dst.numpy_dtype.itemsize
-    spec, plan = _plan_box(box, is_padding, itemsize, engine.target.lanes(itemsize))
+    plan = _plan_box(box, is_padding, itemsize, engine.target.lanes(itemsize))
     nbytes = prod(loop.size for loop in box.loops) * itemsize
     items = ceil_div(plan.patches, plan.patches_per_item)
     refs = [src_ref.moved(box.src * itemsize), dst_ref.moved(box.dst * itemsize)]
-    return Step(Call(spec, plan), items, engine.threads_for(nbytes / _BYTES_PER_CYCLE), 0, refs)
+    return Step(
+        Call(ReorderSpec(), plan), items, engine.threads_for(nbytes / _BYTES_PER_CYCLE), 0, refs
+    )
 
 
-def _plan_box(
-    box: Box, is_padding: bool, itemsize: int, lanes: int
-) -> tuple[ReorderSpec, ReorderPlan]:
-    dtype = np.dtype(f"u{itemsize}")
-    run, *outer = box.loops or (Loop(1, 1, 1),)
-    across = next((loop for loop in outer if loop.src == 1), None)
-    fields, cell, src_rows, dst_rows = 0, 1, [], []
-    move: Move
-    if run.dst == 1 and run.src != 1 and across and not is_padding:
-        outer.remove(across)
-        lanes = min(lanes, _MOST_TRANSPOSED_LANES)
-        most_fields = min(_MOST_FIELDS, lanes - 1)
-        if run.size <= most_fields and across.dst == run.size:
-            move, fields = "interleave", run.size
-        elif across.size <= most_fields and run.src == across.size:
-            move, fields = "deinterleave", across.size
-        else:
-            move = "transpose"
-    elif run[1:] == (1, 1) and run.size in _cell_sizes(itemsize) and outer and not is_padding:
-        # Each cell moves as one. Taking the shorter loop first keeps both sides sequential.
-        move, lanes, cell = "gather", run.size, run.size
-        run = outer.pop(0)
-        across = next((loop for loop in outer if loop.src == cell), outer[0] if outer else _ONCE)
-        outer = [loop for loop in outer if loop is not across]
-        if 1 < across.size <= min(run.size, _MOST_FIELDS):
-            run, across = across, run
-    else:
-        move = "zero" if is_padding else "copy" if run[1:] == (1, 1) else "gather"
-        if move == "zero" and run.dst != 1:
-            run, outer = Loop(1, 1, 1), [run, *outer]
-        across = outer.pop(0) if outer else _ONCE
-        lanes = 1 if move == "gather" else min(lanes, 1 << (run.size - 1).bit_length())
+def _choose(box: Box, is_padding: bool, itemsize: int, lanes: int) -> tuple[MoveSpec, list[Loop]]:
+    """The move, and the box's loops with the move's two in front."""
+    run, *outer = box.loops or (_ONE_ELEMENT,)
 
+    def take(src_stride: int) -> Loop:
+        found = next((loop for loop in outer if loop.src == src_stride), None)
+        return outer.pop(outer.index(found) if found else 0) if outer else _ONCE
+
+    if is_padding:
+        if run.dst != 1:
+            run, outer = _ONE_ELEMENT, [run, *outer]
+        return MoveSpec("zero", bits_type(itemsize), narrowed(lanes, run.size)), [
+            run,
+            take(0),
+            *outer,
+        ]
+    if run[1:] == (1, 1) and run.size in _cell_sizes(itemsize) and outer:
+        move = MoveSpec("gather", bits_type(itemsize), run.size)
+        loops = [outer.pop(0), take(run.size)]
+        # Taking a short loop first keeps both sides sequential.
+        if 1 < loops[1].size <= min(loops[0].size, MOST_FIELDS):
+            loops.reverse()
+        return move, loops + outer
+    across = take(1)
+    return choose_move(run, across, itemsize, lanes), [run, across, *outer]
+
+
+def _plan_box(box: Box, is_padding: bool, itemsize: int, lanes: int) -> ReorderPlan:
+    move, (run, across, *outer) = _choose(box, is_padding, itemsize, lanes)
+    cell = move.lanes if move.kind == "gather" else 1
     item_size = _ITEM_BYTES // (itemsize * cell)
-    if move == "transpose":
+    src_rows, dst_rows = [], []
+    if move.kind == "transpose":
         runs, crossings = _extended([run], [across], outer)
-        run_span = _span(runs, _TRANSPOSED_SPAN, lanes)
-        across_span = _span(crossings, _TRANSPOSED_SPAN, lanes)
-        src_rows = _offsets([(loop.size, loop.src) for loop in runs], run_span.patch)
-        dst_rows = _offsets([(loop.size, loop.dst) for loop in crossings], across_span.patch)
+        run_span = _span(runs, _TRANSPOSED_SPAN, move.lanes)
+        across_span = _span(crossings, _TRANSPOSED_SPAN, move.lanes)
+        if len(runs) + len(crossings) > 2:
+            move = replace(move, tables=True)
+            src_rows = _offsets([(loop.size, loop.src) for loop in runs], run_span.patch)
+            dst_rows = _offsets([(loop.size, loop.dst) for loop in crossings], across_span.patch)
     else:
-        run_span = _span([run], _CELL_SPAN if cell > 1 and across.size > 1 else item_size, lanes)
-        across_span = _span(
-            [across], max(item_size // run_span.patch, fields), lanes if fields else 1
-        )
-    plan = ReorderPlan(
+        run_patch = _CELL_SPAN if cell > 1 and across.size > 1 else item_size
+        run_span = _span([run], run_patch, move.lanes)
+        across_patch = max(item_size // run_span.patch, move.fields)
+        across_span = _span([across], across_patch, move.lanes if move.fields else 1)
+    if _should_stream(box, move, across):
+        move = replace(move, streams=True)
+    return ReorderPlan(
         run=run_span,
         across=across_span,
         outer=outer,
         patches=run_span.patches * across_span.patches * prod(loop.size for loop in outer),
         patches_per_item=ceil_div(item_size, run_span.patch * across_span.patch),
-        run_step=run,
-        across_step=across,
-        src_rows=src_rows,
-        dst_rows=dst_rows,
+        itemsize=itemsize,
+        move=Call(move, MovePlan(run, across, src_rows, dst_rows)),
     )
-    whole_lines = lanes * itemsize == LINE_BYTES and all(
-        loop.dst == 1 or loop.dst % lanes == 0 for loop in box.loops
-    )
-    nbytes = prod(loop.size for loop in box.loops) * itemsize
+
+
+def _should_stream(box: Box, move: MoveSpec, across: Loop) -> bool:
+    itemsize = move.dtype.itemsize
+    if move.kind not in ("gather", "transpose") or move.lanes * itemsize != LINE_BYTES:
+        return False
     # Rows a whole number of pages apart would all fight over one set of the cache.
-    collide = move == "transpose" and across.dst * itemsize % _PAGE_BYTES == 0
+    collide = move.kind == "transpose" and across.dst * itemsize % _PAGE_BYTES == 0
+    nbytes = prod(loop.size for loop in box.loops) * itemsize
     large = nbytes >= _LEAST_STREAMED_BYTES // (4 if collide else 1)
-    streams = move in ("gather", "transpose") and whole_lines and large
-    return ReorderSpec(move, dtype, lanes, fields, streams), plan
+    return large and all(loop.dst == 1 or loop.dst % move.lanes == 0 for loop in box.loops)
 
 
 def _cell_sizes(itemsize: int) -> list[int]:
@@ -172,7 +168,7 @@ def _extended(
 ) -> tuple[list[Loop], list[Loop]]:
     """Lengthen short spans with outer loops that continue them, as `ic` continues 3×3 taps."""
     for loops, side in ((crossings, "src"), (runs, "dst")):
-        while (size := prod(loop.size for loop in loops)) < 2 * _MOST_TRANSPOSED_LANES:
+        while (size := prod(loop.size for loop in loops)) < 2 * MOST_TRANSPOSED_LANES:
             following = next((loop for loop in outer if getattr(loop, side) == size), None)
             if following is None:
                 break

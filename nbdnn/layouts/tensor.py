@@ -165,7 +165,8 @@ def reorder(
     desc, program = _planned(source.desc, layout, result.desc if result else None, current_engine())
     if result is None:
         # Only a dense layout has every byte written.
-        result = Tensor.empty(desc) if desc.size == prod(desc.padded_shape) else Tensor(desc)
+        is_dense = desc.appendix or desc.size == prod(desc.padded_shape)
+        result = Tensor.empty(desc) if is_dense else Tensor(desc)
     elif np.may_share_memory(source.buffer, result.buffer):
         source = snapshot(source)
     program.run(source.buffer, result.buffer)

@@ -56,6 +56,7 @@ def wait_a_moment(spins: int) -> None:
 def work(job: Any, seats: Any, number: int) -> None:
     step = view(STEPS, job[STEP], 0)
     scratch = view(WORDS, job, JOB_BYTES + number * job[SCRATCH_PITCH])
+    scratch[0] = 0
     pointers = job + POINTERS
     for turn in range(job[THREADS]):
         seat = seats + divide(number + turn, job[THREADS])[1] * SEAT_WORDS
@@ -99,7 +100,7 @@ def hire(team: Any, worker: int, threads: int) -> int:
         if system.pthread_create(seat + THREAD, 0, worker, seat) != 0:
             break
         team[WORKERS] += 1
-    return least(threads, team[WORKERS] + 1)  # type: ignore[no-any-return]
+    return least(threads, team[WORKERS] + 1)
 
 
 @njit
@@ -148,6 +149,7 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
             system.exchange(team + BUSY, 0)
         else:
             scratch = view(WORDS, job, JOB_BYTES)
+            scratch[0] = 0
             for item in range(step.items):
                 step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3])
 

@@ -25,6 +25,12 @@ def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
     return np.ndarray((size,), dtype, raw, start)
 
 
+def odd_lines(size: int, itemsize: int) -> int:
+    """`size` elements rounded up to an odd number of lines: a stride that uses every cache set."""
+    line = LINE_BYTES // itemsize
+    return (-(-size // line) | 1) * line
+
+
 class Layout:
     """Hands out the offsets of the parts of a scratch area, each on its own cache lines."""
 

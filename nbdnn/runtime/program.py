@@ -2,6 +2,8 @@
 
 The kernel of a step is called as `kernel(plan, item, scratch, *pointers)` for each item, in any
 order and on any thread. `scratch` is that thread's own; `pointers` are those that the step names.
+The first word of `scratch` is zero before a thread's first item, so that a kernel can note there
+what it has left in scratch for later items.
 """
 
 from __future__ import annotations

@@ -46,7 +46,7 @@ class CallType(DescribedType, types.Callable):
 def numba_type(annotation: Any) -> Any:
     """The type of an `int`, a `float`, a record, or a table of them or of a NumPy dtype.
 
-    A named tuple of such annotations stands for a tuple of such values, passed by value.
+    A tuple of such annotations stands for a tuple of such values, passed by value.
     """
     if isinstance(annotation, tuple):
         return types.BaseTuple.from_types([*map(numba_type, annotation)], type(annotation))

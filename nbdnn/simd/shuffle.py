@@ -44,7 +44,7 @@ def unfold(acc: Tile) -> Tile:
 
 
 def split(whole: Tile, width: int) -> list[Tile]:
-    """Tiles of `width` columns each, left to right; `width` divides a vector or is divided by it."""
+    """Tiles of `width` columns each, left to right. It divides a vector, or is divided by one."""
     shape, lanes = whole.shape, min(width, whole.shape.lanes)
     starts = range(0, shape.lanes, lanes)
     rows = [
@@ -55,6 +55,12 @@ def split(whole: Tile, width: int) -> list[Tile]:
     return [
         Tile.of_rows(part, [r[v : v + step] for r in rows]) for v in range(0, len(rows[0]), step)
     ]
+
+
+def permute(source: Tile, lanes: Sequence[int]) -> Tile:
+    """Each vector with its lanes picked in this order."""
+    picked = [emit_shuffle(register, register, lanes) for register in source.registers]
+    return Tile(replace(source.shape, lanes=len(lanes)), picked)
 
 
 @verb

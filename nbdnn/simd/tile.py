@@ -7,7 +7,7 @@ takes `live`, only that many rows.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -35,6 +35,11 @@ from nbdnn.simd.values import (
 from nbdnn.simd.verb import verb
 
 Rows = Pointer | Sequence[Pointer]
+
+
+@verb
+def width(shape: Shape) -> Scalar:
+    return Scalar(I64(shape.width))
 
 
 @verb
@@ -208,3 +213,20 @@ def where_less(left: Tile, right: Operand, chosen: Operand, otherwise: Operand) 
 def prefetch(pointer: Pointer) -> None:
     """Ask for a cache line that is needed soon, though not at once. Any address is harmless."""
     emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(0), I32(2), I32(1))
+
+
+def update_if(condition: ir.Value, old: Tile, emit_new: Callable[[], Tile]) -> Tile:
+    """`emit_new()` where `condition` holds at run time, and otherwise `old`, with a branch."""
+    before = builder().block
+    with builder().if_then(condition, likely=True):
+        new, taken = emit_new(), builder().block
+
+    def emit_merge(kept: ir.Value, changed: ir.Value) -> ir.Value:
+        if kept is changed:
+            return kept
+        merged = builder().phi(kept.type)
+        merged.add_incoming(kept, before)
+        merged.add_incoming(changed, taken)
+        return merged
+
+    return old.map(emit_merge, new)

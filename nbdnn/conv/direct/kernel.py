@@ -30,7 +30,7 @@ def list_pixels(plan: DirectPlan, scratch: Pointer, box: Box, part: Box, slot: i
     sums_rows = view(WORDS, scratch, plan.tables.sums_rows)
     dst_rows = view(WORDS, scratch, plan.tables.dst_rows)
     (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
-    src_step, dst_step, pitch = plan.w.axis.stride * plan.src.w, plan.dst.w, plan.product.sums_pitch
+    src_step, dst_step, pitch = plan.w.axis.stride * plan.src.w, plan.dst.w, plan.sums_pitch
     for n in range(n0, n1):
         for d in range(part[1][0], part[1][1]):
             for h in range(part[2][0], part[2][1]):
@@ -163,8 +163,8 @@ def direct_kernel(spec: DirectSpec) -> Entry:
                         plan.product,
                         regions[index].pixels,
                         Pixels(src, src_rows + first),
-                        Terms(packed, runs, list_runs(plan, regions[index], group, chunk, runs)),
-                        Sums(sums + first * plan.product.sums_pitch, chunk),
+                        Terms(packed, runs, list_runs(plan, regions[index], group, chunk, runs), 1),
+                        Sums(sums + first * plan.sums_pitch, chunk),
                         ahead,
                         Output(final, out, dst_rows + first, bias + channel),
                     )

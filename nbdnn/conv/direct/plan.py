@@ -12,7 +12,7 @@ import numpy as np
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
 from nbdnn.conv.parts import product
-from nbdnn.conv.parts.boxes import Grid, make_grid
+from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, panel_source
 from nbdnn.conv.parts.product import Product
 from nbdnn.conv.parts.store import store_call, store_cycles
@@ -29,6 +29,7 @@ OC_BLOCKS = (16, 8, 4)
 # Enough pixels to make streaming the weights cheap; few enough that their sums stay in cache.
 _BOX_PIXELS = 800
 _LEAST_BOX_PIXELS = 48
+_LONGEST_ROW = 128
 _ITEMS_PER_THREAD = 8
 _TILE_CYCLES = 30
 
@@ -70,6 +71,7 @@ class DirectPlan(NamedTuple):
     ic: int
     oc: int
     fold_bits: int
+    sums_pitch: int
     src_step: int
     piece_steps: int
     fuses_store: bool
@@ -87,7 +89,7 @@ class DirectSpec(Spec):
 
 
 def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
-    view = forward_view(request)
+    view = forward_view(request, "direct")
     panels = choose_panels(view, engine.target, oc_block)
     cycles = _cycles(view, panels) + store_cycles(view, engine.target)
     if view.needs_packing(panels.layout):
@@ -123,16 +125,22 @@ def _cycles(view: Forward, panels: Panels) -> float:
     acc = panels.acc
     terms = view.ic * view.taps * prod(map(_in_range_share, view.axes))
     upkeep = _TILE_CYCLES + acc.rows * acc.vectors * (acc.fold - 1) / acc.fold
-    per_pixel = terms * product.term_cycles(acc, view.oc) + panels.count * upkeep / acc.rows
+    per_pixel = terms * product.term_cycles(acc, view.oc) + panels.per_group * upkeep / acc.rows
     return view.groups * view.pixels * per_pixel
 
 
 def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> Schedule:
     threads = engine.threads_for(cycles)
     wanted_items = _ITEMS_PER_THREAD * threads if threads > 1 else 1
-    units = view.groups * panels.count
+    units = view.groups * panels.per_group
     pixels = min(_BOX_PIXELS, max(_LEAST_BOX_PIXELS, view.pixels * units // wanted_items))
-    grid = make_grid(view, pixels, units, wanted_items)
+    grid = make_grid(view, pixels, _LONGEST_ROW)
+    if 1 < wanted_items and grid.boxes < 4 * wanted_items:
+        # Each thread should keep to its own part of the larger operand.
+        boxes_first = view.oc * view.taps > view.pixels
+        grid = grid._replace(units=Cut(units, units), boxes_first=boxes_first)
+    else:
+        grid = grid._replace(units=Cut(units, 1))
     scratch = Layout()
     weights, before = panel_source(view, panels, grid.boxes, engine, scratch)
     call = direct_call(view, panels, engine, grid, weights.source, scratch)
@@ -167,7 +175,13 @@ def direct_call(
         spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
     needs_store = not fuses_store or view.oc % acc.columns
     product_plan = product.ProductPlan(
-        src_step, _scout(view, acc, src_step), view.dst.block_stride, view.desc.attributes.values
+        src_step=src_step,
+        weights_step=acc.width,
+        sums_pitch=sums_pitch,
+        scout=_scout(view, acc, src_step),
+        batch=product.Batch(),
+        dst_block_stride=view.dst.block_stride,
+        values=view.desc.attributes.values,
     )
     plan = DirectPlan(
         product=product.make_product(spec, product_plan),
@@ -180,6 +194,7 @@ def direct_call(
         ic=view.ic,
         oc=view.oc,
         fold_bits=acc.fold.bit_length() - 1,
+        sums_pitch=sums_pitch,
         src_step=src_step,
         piece_steps=piece_steps,
         fuses_store=fuses_store,

@@ -10,9 +10,6 @@ from typing import NamedTuple
 from nbdnn.conv.forward import Forward
 from nbdnn.layouts.window import ceil_div
 
-# Longer rows are cut, so that a box has several and they share their inputs.
-_LONGEST_ROW = 128
-
 
 class Cut(NamedTuple):
     size: int
@@ -41,15 +38,13 @@ class Grid(NamedTuple):
         return self.boxes * self.units.parts
 
 
-def make_grid(view: Forward, pixels: int, units: int, wanted_items: int) -> Grid:
-    """Boxes of about `pixels` outputs."""
-    longest_row = pixels if view.h.dst == 1 else min(pixels, _LONGEST_ROW)
+def make_grid(view: Forward, pixels: int, longest_row: int) -> Grid:
+    """Boxes of about `pixels` outputs. Long rows are cut, so that several share their inputs."""
+    longest_row = pixels if view.h.dst == 1 else min(pixels, longest_row)
     w = Cut(view.w.dst, ceil_div(view.w.dst, longest_row))
     cuts, boxes, room = [w], w.parts, pixels // w.longest
     for size in (view.h.dst, view.d.dst, view.mb):
         cuts.append(cut := Cut(size, ceil_div(size, max(1, room))))
         boxes, room = boxes * cut.parts, room // cut.longest
     w, h, d, n = cuts
-    unit_cut = Cut(units, 1 if boxes >= 4 * wanted_items or wanted_items == 1 else units)
-    # Each thread should keep to its own part of the larger operand.
-    return Grid(n, d, h, w, unit_cut, boxes, view.oc * view.taps > view.pixels)
+    return Grid(n, d, h, w, Cut(1, 1), boxes, False)

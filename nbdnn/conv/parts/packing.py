@@ -28,7 +28,7 @@ _MOST_REPEATED_PACKINGS = 2
 
 class Panels(NamedTuple):
     acc: Shape
-    count: int  # in one group
+    per_group: int
     ic_block: int
     chunk_ic: int
     chunks: int
@@ -114,7 +114,7 @@ def panel_source(
         stored, packings, buffer = layout, [], 0
         ref, before = pack_first(view, layout, engine)
     strides = Strides(*map(stored.axis_offset, (GROUP, OC, IC), (1, columns, panels.chunk_ic)))
-    sizes = columns, panels.count, panels.ic_block, panels.chunk_ic, panels.chunks, chunk_size
+    sizes = columns, panels.per_group, panels.ic_block, panels.chunk_ic, panels.chunks, chunk_size
     return Weights(ref, PanelSource(*sizes, strides, packings, buffer)), before
 
 

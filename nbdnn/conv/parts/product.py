@@ -8,6 +8,7 @@ and dst has contiguous channels, straight from the registers through the epilogu
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -33,7 +34,7 @@ _STEP_UPKEEP = 0.25
 # take 128 terms and are then added to the sums in memory; past 36 such pieces those sums are f64.
 # f64 promises 900 roundings.
 _PIECE_STEPS = {4: 128, 8: 512}
-_MOST_NARROW_PIECES = 36
+MOST_NARROW_PIECES = 36
 
 
 class Run(NamedTuple):
@@ -52,10 +53,11 @@ class Terms(NamedTuple):
     weights: Any
     runs: Any
     run_count: Any
+    batch: Any
 
 
 class Sums(NamedTuple):
-    rows: Any  # dense, one after another
+    rows: Any
     accumulate: Any
 
 
@@ -85,9 +87,20 @@ class Scout(NamedTuple):
     restarts: bool
 
 
+class Batch(NamedTuple):
+    """The strides between the products of one call."""
+
+    src: int = 0
+    weights: int = 0
+    sums: int = 0
+
+
 class ProductPlan(NamedTuple):
     src_step: int
+    weights_step: int
+    sums_pitch: int
     scout: Scout
+    batch: Batch
     dst_block_stride: int
     values: list[float]
 
@@ -99,24 +112,38 @@ class ProductSpec(Spec):
     sums_dtype: np.dtype
     epilogue: EpilogueSpec | None = None
     dst_block: int = 0  # 0 for none
+    prefetches: bool = True
 
 
 class Product(NamedTuple):
     multiply: Call
     rows: int
-    sums_pitch: int
 
 
 def make_product(spec: ProductSpec, plan: ProductPlan) -> Product:
-    return Product(Call(spec, plan), spec.acc.rows, spec.acc.unfolded.width)
+    return Product(Call(spec, plan), spec.acc.rows)
 
 
 def piece_steps(dtype: np.dtype) -> int:
     return _PIECE_STEPS[dtype.itemsize]
 
 
+def in_pieces(
+    runs: Iterable[tuple[int, int, int]], plan: ProductPlan, dtype: np.dtype
+) -> list[Run]:
+    """A table of (src, weights, steps) runs, cut and closed so that no piece is too long."""
+    table, room = [], piece_steps(dtype)
+    for src, weights, steps in runs:
+        while steps:
+            taken = min(steps, room)
+            table.append(Run(src, weights, taken, taken == room))
+            src, weights = src + taken * plan.src_step, weights + taken * plan.weights_step
+            steps, room = steps - taken, room - taken or piece_steps(dtype)
+    return [*table[:-1], table[-1]._replace(closes=True)]
+
+
 def sums_dtype(dtype: np.dtype, pieces: int) -> np.dtype:
-    return np.dtype(np.float64) if dtype.kind == "f" and pieces > _MOST_NARROW_PIECES else dtype
+    return np.dtype(np.float64) if dtype.kind == "f" and pieces > MOST_NARROW_PIECES else dtype
 
 
 def step_cycles(acc: Shape, rows: int) -> float:

@@ -49,9 +49,8 @@ def store_output(
 
 
 def product_kernel(spec: ProductSpec) -> Entry:
-    shape, width = spec.acc, spec.acc.width
+    shape, prefetches, fuses = spec.acc, spec.prefetches, spec.epilogue is not None
     sums_shape = replace(shape.unfolded, dtype=spec.sums_dtype)
-    pitch = sums_shape.width
 
     @njit
     def multiply(
@@ -65,47 +64,54 @@ def product_kernel(spec: ProductSpec) -> Entry:
         ahead: Ahead,
         output: Output,
     ) -> int:
-        step, fetch, last = plan.src_step, ahead.start, terms.run_count - 1
-        scout_step = plan.scout.step
-        for first in range(start, stop, live):
-            rows = tile.indexed(shape, pixels.src, pixels.rows + first)
-            # Sums that go to dst in this very call need only one tile's room, which stays in L1.
-            partial = sums.rows + first * pitch * ((sums.accumulate > 0) | (output.wanted == 0))
-            accumulate = sums.accumulate
-            later = pixels.src + pixels.rows[first + plan.scout.lead]
-            scout = later + terms.runs[last].src
-            acc = tile.zeros(shape)
-            for index in range(terms.run_count):
-                run = terms.runs[index]
-                offset = run.src
-                line = terms.weights + run.weights
-                if plan.scout.restarts:
-                    scout = later + offset
-                for _ in range(run.steps):
-                    acc = tile.outer_add(acc, rows, offset, line)
-                    tile.prefetch(fetch)
-                    tile.prefetch(scout)
-                    scout += scout_step
-                    offset += step
-                    line += width
-                    fetch += ahead.step
-                if run.closes:
-                    total = tile.convert(unfold(acc), sums_shape)
-                    if accumulate:
-                        total += tile.load(sums_shape, partial)
-                    if (index == last) & (output.wanted > 0):
-                        place = Output(1, output.dst, output.rows + first, output.bias)
-                        store_output(spec, plan.values, total, place, plan.dst_block_stride, live)
-                    else:
-                        tile.store(total, partial, None, live)
-                    accumulate = 1
-                    acc = tile.zeros(shape)
+        src_step, weights_step, scout_step = plan.src_step, plan.weights_step, plan.scout.step
+        fetch, last = ahead.start, terms.run_count - 1
+        # Sums that go to dst in this very call need only one tile's room, which stays in L1.
+        pitch = plan.sums_pitch * ((sums.accumulate > 0) | (output.wanted == 0))
+        for member in range(terms.batch):
+            src = pixels.src + member * plan.batch.src
+            weights = terms.weights + member * plan.batch.weights
+            for first in range(start, stop, live):
+                rows = tile.indexed(shape, src, pixels.rows + first)
+                partial = sums.rows + member * plan.batch.sums + first * pitch
+                accumulate = sums.accumulate
+                later = src + pixels.rows[first + plan.scout.lead * prefetches]
+                scout = later + terms.runs[last].src
+                acc = tile.zeros(shape)
+                for index in range(terms.run_count):
+                    run = terms.runs[index]
+                    offset, line = run.src, weights + run.weights
+                    if plan.scout.restarts:
+                        scout = later + offset
+                    for _ in range(run.steps):
+                        acc = tile.outer_add(acc, rows, offset, line)
+                        offset += src_step
+                        line += weights_step
+                        if prefetches:
+                            tile.prefetch(fetch)
+                            tile.prefetch(scout)
+                            fetch += ahead.step
+                            scout += scout_step
+                    if run.closes:
+                        total = tile.convert(unfold(acc), sums_shape)
+                        places = tile.strided(sums_shape, partial, plan.sums_pitch)
+                        if accumulate:
+                            total += tile.load(sums_shape, places)
+                        if fuses & (index == last) & (output.wanted > 0):
+                            place = Output(1, output.dst, output.rows + first, output.bias)
+                            store_output(
+                                spec, plan.values, total, place, plan.dst_block_stride, live
+                            )
+                        else:
+                            tile.store(total, places, None, live)
+                        accumulate = 1
+                        acc = tile.zeros(shape)
         return address_of(fetch) - address_of(ahead.start)
 
     data = shape.dtype
     operands = (
         Pixels(data, WORD),
-        Terms(data, Run, int),
+        Terms(data, Run, int, int),
         Sums(spec.sums_dtype, int),
         Ahead(np.dtype(np.uint8), int),
         Output(int, data, WORD, data),

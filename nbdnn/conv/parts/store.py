@@ -14,6 +14,7 @@ import numpy as np
 
 from nbdnn.conv.forward import Addressing, Contiguous, Forward
 from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.targets import Target
 
@@ -44,7 +45,7 @@ def store_call(view: Forward, target: Target, columns: int, sums_dtype: np.dtype
     lanes, vectors = target.lanes(view.dtype.itemsize), 1
     if contiguous == "channels":
         together = min(columns, view.dst.block)
-        lanes = min(lanes, 1 << (together - 1).bit_length())
+        lanes = narrowed(lanes, together)
         vectors = max(1, together // lanes)
     dst = view.desc.dst
     plan = StorePlan(view.dst, dst.shape[1], dst.padded_shape[1], view.desc.attributes.values)

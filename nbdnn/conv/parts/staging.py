@@ -1,0 +1,76 @@
+"""Copies a window of src, of any layout, to scratch in the layout that a kernel wants.
+
+Only the part within the image is copied, so zeros that lie in scratch beforehand are the padding.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nbdnn.conv.forward import Addressing, Forward
+from nbdnn.layouts.boxes import Loop
+from nbdnn.layouts.moves import MovePlan, MoveSpec, choose_move
+from nbdnn.runtime.spec import Call
+from nbdnn.simd.targets import Target
+
+
+class Spatial(NamedTuple):
+    d: int
+    h: int
+    w: int
+
+
+class RowMove(NamedTuple):
+    """Moves some channels of a row of pixels."""
+
+    move: Call
+    runs_along_pixels: bool
+
+
+class Staging(NamedTuple):
+    row: RowMove
+    src: Addressing
+    size: Spatial
+    step: Spatial  # between the pixels taken
+    staged: Addressing
+
+
+def choose_row_move(
+    view: Forward, target: Target, channels: Loop, pixels: Loop
+) -> tuple[MoveSpec, Loop, Loop]:
+    """The move for at most these loops, and the two in its order."""
+    along_pixels = channels.size == 1 or (pixels.dst == 1 and channels.dst != 1)
+    run, across = (pixels, channels) if along_pixels else (channels, pixels)
+    itemsize = view.dtype.itemsize
+    return choose_move(run, across, itemsize, target.lanes(itemsize)), run, across
+
+
+def row_move(view: Forward, target: Target, channels: Loop, pixels: Loop) -> RowMove:
+    spec, run, across = choose_row_move(view, target, channels, pixels)
+    return RowMove(Call(spec, MovePlan(run, across, [], [])), run is pixels)
+
+
+def row_move_cycles(view: Forward, target: Target, channels: Loop, pixels: Loop) -> float:
+    spec, run, across = choose_row_move(view, target, channels, pixels)
+    repeats = across.size if spec.kind == "deinterleave" and across.src != 1 else 1
+    return _CALL_CYCLES + repeats * spec.cycles(run.size, across.size)
+
+
+def make_staging(
+    view: Forward, target: Target, step: Spatial, staged: Addressing, channels: int, pixels: int
+) -> Staging:
+    """For windows of at most `channels`, and `pixels` wide."""
+    row = row_move(view, target, *staging_loops(view, step, staged, channels, pixels))
+    return Staging(row, view.src, Spatial(*(axis.src for axis in view.axes)), step, staged)
+
+
+def staging_loops(
+    view: Forward, step: Spatial, staged: Addressing, channels: int, pixels: int
+) -> tuple[Loop, Loop]:
+    return (
+        Loop(min(channels, view.src.block), view.src.c, staged.c),
+        Loop(pixels, step.w * view.src.w, staged.w),
+    )
+
+
+_CALL_CYCLES = 20

@@ -1,0 +1,305 @@
+"""Plans convolution along width."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import product as combinations
+from math import gcd, prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import (
+    DST,
+    GROUP,
+    IC,
+    OC,
+    WEIGHTS,
+    Addressing,
+    Forward,
+    data_ref,
+    forward_view,
+    pointers,
+)
+from nbdnn.conv.parts import product
+from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
+from nbdnn.conv.parts.packing import pack_first
+from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run, Scout
+from nbdnn.conv.parts.staging import RowMove, Spatial, Staging, make_staging, row_move
+from nbdnn.dispatch.offer import Offer, Skip
+from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.layouts.boxes import Loop
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.reorder_plan import zero_padding_steps
+from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.runtime.memory import Layout, odd_lines
+from nbdnn.runtime.program import Engine, Schedule, Step
+from nbdnn.runtime.spec import NO_CALL, Call, Spec
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.targets import Target
+
+_MOST_ROWS, _MOST_VECTORS = 6, 8
+_BOX_SHARE_OF_L2 = 0.15
+_LEAST_BOX_PIXELS = 256
+_LONGEST_ROW = 512
+_MOST_STAGED_BYTES = 16 << 20
+_ITEMS_PER_THREAD = 4
+
+
+class Phase(NamedTuple):
+    """The inputs at one remainder of the stride on each axis, and where their planes start."""
+
+    d: int
+    h: int
+    w: int
+    staged: int
+
+
+class Tables(NamedTuple):
+    """Where each lies in a thread's scratch, in bytes."""
+
+    staged: int
+    sums: int
+    planes: int
+
+
+class WidthPlan(NamedTuple):
+    d: Axis
+    h: Axis
+    w: Axis
+    ic: int
+    oc: int
+    halo: Spatial
+    phases: list[Phase]
+    staging: Staging
+    product: Product
+    tile_width: int
+    weights_group: int
+    weights_rows: list[int]
+    runs: list[Run]
+    sums_pitch: int
+    dst: Addressing
+    finish: Call
+    # Unless dst's rows are contiguous, results pass through planes in scratch.
+    through_planes: bool
+    reads_dst: bool
+    from_dst: RowMove
+    to_dst: RowMove
+    tables: Tables
+    grid: Grid
+
+
+@dataclass(frozen=True)
+class WidthSpec(Spec):
+    factory = "nbdnn.conv.width.kernel:width_kernel"
+    vector: Shape
+    sums_dtype: np.dtype
+
+
+class FinishPlan(NamedTuple):
+    sums_channel: int
+    sums_row: int
+    dst_channel: int
+    dst_row: int
+    values: list[float]
+
+
+@dataclass(frozen=True)
+class FinishSpec(Spec):
+    factory = "nbdnn.conv.width.kernel:finish_kernel"
+    vector: Shape
+    epilogue: EpilogueSpec
+
+
+def _halo(axis: Axis) -> int:
+    return (axis.extent - 1) // axis.stride
+
+
+def _tile(view: Forward, target: Target) -> Shape:
+    rows = ceil_div(view.oc, ceil_div(view.oc, _MOST_ROWS))
+    spare = target.registers - 1 - (not target.fused_multiply_add)
+    vectors = min(_MOST_VECTORS, spare // (rows + (rows > 1)))
+    return Shape(view.dtype, rows, vectors, target.lanes(view.dtype.itemsize))
+
+
+@dataclass(frozen=True)
+class Design:
+    view: Forward
+    target: Target
+    most_pixels: int
+
+    @cached_property
+    def acc(self) -> Shape:
+        return _tile(self.view, self.target)
+
+    @cached_property
+    def remainders(self) -> list[list[int]]:
+        """For each axis, the phases of the stride that its taps fall on."""
+        return [
+            sorted({tap * a.dilation % a.stride for tap in range(min(a.kernel, a.stride))})
+            for a in self.view.axes
+        ]
+
+    @cached_property
+    def grid(self) -> Grid:
+        view = self.view
+        room = int(self.target.l2_bytes * _BOX_SHARE_OF_L2) // view.dtype.itemsize
+        per_pixel = view.ic * prod(map(len, self.remainders)) + 2 * view.oc
+        image = prod(axis.dst + _halo(axis) for axis in view.axes)
+        if "channels" in (view.src.contiguous, view.dst.contiguous):
+            together = ceil_div(self.acc.lanes, min(view.ic, view.oc))
+        else:
+            together = max(
+                1, min(room // (per_pixel * image), view.groups * self.most_pixels // view.pixels)
+            )
+        units = Cut(view.groups, ceil_div(view.groups, together))
+        pixels = min(self.most_pixels, room // (per_pixel * units.longest))
+        pixels = max(pixels, _LEAST_BOX_PIXELS, 2 * _halo(view.w))
+        # Square enough that the halo is a small part of what is staged.
+        longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * _halo(view.h))), 4 * self.acc.lanes)
+        return make_grid(view, pixels, longest_row)._replace(units=units)
+
+    @cached_property
+    def box(self) -> Spatial:
+        return Spatial(self.grid.d.longest, self.grid.h.longest, self.grid.w.longest)
+
+    @cached_property
+    def staged(self) -> Addressing:
+        """`n` steps from phase to phase."""
+        depth, height, width = (size + _halo(axis) for size, axis in zip(self.box, self.view.axes))
+        plane = odd_lines(depth * height * width, self.view.dtype.itemsize)
+        channels = self.grid.units.longest * self.view.ic
+        return Addressing(channels * plane, channels, 0, plane, height * width, width, 1)
+
+    @property
+    def staged_size(self) -> int:
+        """With room for the last tile, which reads past the last plane."""
+        return self.staged.n * prod(map(len, self.remainders)) + self.acc.width
+
+    @property
+    def flat_size(self) -> int:
+        return round_up((self.box.h - 1) * self.staged.h + self.box.w, self.acc.width)
+
+    def cycles(self) -> float:
+        view, acc, grid = self.view, self.acc, self.grid
+        slices = view.mb * view.d.dst * grid.h.parts * grid.w.parts
+        steps = (
+            slices * self.flat_size / acc.width * view.ic * view.taps * ceil_div(view.oc, acc.rows)
+        )
+        step = max(acc.rows * acc.vectors / 2, acc.vectors * 1.1)
+        return view.groups * (steps * step + view.pixels / acc.lanes * (view.ic + view.oc) * 8)
+
+
+def offer(request: ConvDesc, engine: Engine) -> Offer:
+    view = forward_view(request, "direct")
+    design = Design(view, engine.target, view.pixels)
+    if (nbytes := design.staged_size * view.dtype.itemsize) > _MOST_STAGED_BYTES:
+        raise Skip(f"needs a box's inputs to fit in {_MOST_STAGED_BYTES} bytes, got {nbytes}")
+    layout = view.weights
+    if layout.is_any or layout.blocks:
+        layout = view.weights_layout((GROUP, OC, IC))
+    cycles = design.cycles()
+    schedule = partial(_schedule, design, layout, engine, cycles)
+    return Offer(view.with_weights(layout), cycles, schedule=schedule)
+
+
+def _runs(
+    design: Design, weights: MemoryDesc, phases: list[Phase]
+) -> tuple[ProductPlan, list[Run]]:
+    view, staged = design.view, design.staged
+    d, h, w = view.axes
+    weights_ic, (weights_d, weights_h, weights_w) = weights.strides[IC], view.tap_strides(weights)
+    starts = {phase[:3]: phase.staged for phase in phases}
+
+    def place(b: int, kd: int, kh: int, kw: int) -> tuple[int, int]:
+        shifts, remainders = zip(
+            *(divmod(k * a.dilation, a.stride) for k, a in zip((kd, kh, kw), view.axes))
+        )
+        shift = shifts[0] * staged.d + shifts[1] * staged.h + shifts[2]
+        weight = b * weights_ic + kd * weights_d + kh * weights_h + kw * weights_w
+        return weight, starts[remainders] + b * staged.c + shift
+
+    # A run goes along the taps of one phase of w, or along the channels where they are more.
+    apart = w.stride // gcd(w.stride, w.dilation)
+    if view.ic > ceil_div(w.kernel, apart):
+        steps = weights_ic, staged.c
+        runs = [
+            (*place(0, *tap), view.ic)
+            for tap in combinations(*(range(a.kernel) for a in view.axes))
+        ]
+    else:
+        steps = apart * weights_w, apart * w.dilation // w.stride
+        firsts = combinations(*map(range, (view.ic, d.kernel, h.kernel, min(apart, w.kernel))))
+        runs = [(*place(*first), ceil_div(w.kernel - first[3], apart)) for first in firsts]
+    width = design.acc.width
+    pitch = odd_lines(design.flat_size, view.dtype.itemsize)
+    plan = ProductPlan(*steps, pitch, Scout(0, 0, False), Batch(0, width, width), 0, [])
+    return plan, product.in_pieces(runs, plan, view.dtype)
+
+
+def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float) -> Schedule:
+    view, target, threads = design.view, engine.target, engine.threads_for(cycles)
+    if threads > 1:
+        design = Design(view, target, ceil_div(view.pixels, _ITEMS_PER_THREAD * threads))
+    acc, grid, staged, itemsize = design.acc, design.grid, design.staged, view.dtype.itemsize
+    phases = [
+        Phase(d, h, w, i * staged.n) for i, (d, h, w) in enumerate(combinations(*design.remainders))
+    ]
+    product_plan, runs = _runs(design, layout, phases)
+    sums_dtype = product.sums_dtype(view.dtype, sum(run.closes for run in runs))
+    pitch, channels = product_plan.sums_pitch, grid.units.longest * view.oc
+
+    through_planes = view.dst.w != 1 or bool(view.desc.dst.blocks)
+    reads_dst = through_planes and view.desc.attributes.reads_dst
+    # Interleaving writes every field, so it is only for channels that always move all together.
+    whole = grid.units.parts == 1 and not view.desc.dst.blocks
+    together = channels if whole else max(channels, acc.lanes)
+    nothing = RowMove(NO_CALL, False)
+    to_dst = Loop(together, pitch, view.dst.c), Loop(design.box.w, 1, view.dst.w)
+    from_dst = (
+        Loop(size, dst, src) for size, src, dst in (to_dst[0]._replace(size=channels), to_dst[1])
+    )
+    finish_strides = (pitch, staged.h) if through_planes else (view.dst.c, view.dst.h)
+    vector = Shape(view.dtype, 1, 1, acc.lanes)
+
+    scratch = Layout()
+    tables = Tables(
+        staged=scratch.reserve(design.staged_size * itemsize),
+        sums=scratch.reserve((channels * pitch + acc.lanes) * sums_dtype.itemsize),
+        planes=scratch.reserve(through_planes * channels * pitch * itemsize),
+    )
+    strides = Spatial(*(axis.stride for axis in view.axes))
+    plan = WidthPlan(
+        *view.axes,
+        ic=view.ic,
+        oc=view.oc,
+        halo=Spatial(*map(_halo, view.axes)),
+        phases=phases,
+        staging=make_staging(view, target, strides, staged, staged.block, staged.h),
+        product=product.make_product(ProductSpec(acc, sums_dtype, prefetches=False), product_plan),
+        tile_width=acc.width,
+        weights_group=layout.strides[GROUP],
+        weights_rows=[channel * layout.strides[OC] for channel in range(view.oc)],
+        runs=runs,
+        sums_pitch=pitch,
+        dst=view.dst,
+        finish=Call(
+            FinishSpec(Shape(sums_dtype, 1, 1, acc.lanes), view.epilogue),
+            FinishPlan(pitch, staged.h, *finish_strides, view.desc.attributes.values),
+        ),
+        through_planes=through_planes,
+        reads_dst=reads_dst,
+        from_dst=row_move(view, target, *from_dst) if reads_dst else nothing,
+        to_dst=row_move(view, target, *to_dst) if through_planes else nothing,
+        tables=tables,
+        grid=grid,
+    )
+    weights, before = pack_first(view, layout, engine)
+    refs = pointers(view.desc, data_ref(weights, layout))
+    step = Step(
+        Call(WidthSpec(vector, sums_dtype), plan), grid.items, threads, scratch.nbytes, refs
+    )
+    padding = zero_padding_steps(view.desc.dst, DST, engine)
+    return Schedule([*before.steps, step, *padding], before.shared_bytes)

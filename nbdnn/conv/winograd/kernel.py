@@ -1,0 +1,230 @@
+"""The loops of Winograd convolution. An item is one block of tiles and one panel of channels."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbdnn.conv.parts.boxes_kernel import take_part
+from nbdnn.conv.parts.packing_kernel import BYTES
+from nbdnn.conv.parts.product import Ahead, Output, Pixels, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows
+from nbdnn.conv.parts.staging_kernel import Triple, clear, is_inside, stage
+from nbdnn.conv.winograd.design import Lattice
+from nbdnn.conv.winograd.plan import Strip, WinogradPlan, WinogradSpec
+from nbdnn.conv.winograd.transform import Guard
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
+from nbdnn.runtime.record_types import Table, view
+from nbdnn.simd.index import ceil_divide, divide, least
+from nbdnn.simd.values import WORD, Pointer
+
+WORDS, STRIPS = Table(WORD), Table(Strip)
+
+
+@njit
+def find_tile(lattice: Lattice, number: int) -> tuple[int, int, int]:
+    """The digits of `number` above this axis, the tile's first output, and those left in its phase."""
+    rest, tile = divide(number, lattice.tiles)
+    rest, phase = divide(rest, lattice.phases)
+    output = phase + tile * lattice.outputs * lattice.phases
+    return rest, output, ceil_divide(lattice.axis.dst - output, lattice.phases)
+
+
+@njit
+def list_strips(plan: WinogradPlan, first: int, stop: int, strips: Any) -> None:
+    """Cut tiles into strips, and end the table with an empty one."""
+    count, tile = 0, first
+    while tile < stop:
+        rest, w, left_w = find_tile(plan.w, tile)
+        rest, h, left_h = find_tile(plan.h, rest)
+        n, d, left_d = find_tile(plan.d, rest)
+        live_d, live_h = least(left_d, plan.d.outputs), least(left_h, plan.h.outputs)
+        row_stop = least(stop, (divide(tile, plan.w.tiles)[0] + 1) * plan.w.tiles)
+        while tile < row_stop:
+            tiles = least(plan.strip_tiles, row_stop - tile)
+            width = tiles * plan.w.outputs
+            strips[count] = (tile - first, tiles, n, d, h, w, live_d, live_h, least(left_w, width))
+            count, tile = count + 1, tile + tiles
+            w, left_w = w + width * plan.w.phases, left_w - width
+    strips[count] = (0, 0, 0, 0, 0, 0, 0, 0, 0)
+
+
+@njit
+def window(plan: WinogradPlan, strip: Strip, tile: int, tiles: int) -> tuple[Triple, Triple]:
+    """The origin and extent of the inputs of some of a strip's tiles."""
+    d, h, w = plan.d.axis, plan.h.axis, plan.w.axis
+    first_w = strip.w + tile * plan.w.outputs * plan.w.phases
+    origin = strip.d * d.stride - d.pad, strip.h * h.stride - h.pad, first_w * w.stride - w.pad
+    width = (tiles - 1) * plan.w.outputs * plan.w.stride + plan.w.span
+    return origin, (plan.d.span, plan.h.span, width)
+
+
+@njit
+def wanted_windows(plan: WinogradPlan, strip: Strip, tile: int) -> int:
+    live_w = least(strip.live_w - tile * plan.w.outputs, plan.w.outputs)
+    windows = 0
+    for d in range(strip.live_d * (live_w > 0)):
+        for h in range(strip.live_h):
+            windows |= (1 << live_w) - 1 << (d * plan.h.outputs + h) * plan.w.outputs
+    return windows
+
+
+@njit
+def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any) -> None:
+    """Where a strip's outputs lie in the sums, which go tile by tile, and in dst."""
+    height, width = plan.h.outputs, plan.w.outputs
+    entry = 0
+    for d in range(strip.live_d):
+        for h in range(strip.live_h):
+            slot, within = (d * height + h) * width, 0
+            row = d * plan.d.phases * plan.dst.d + h * plan.h.phases * plan.dst.h
+            for w in range(strip.live_w):
+                sums_rows[entry] = (slot + within) * plan.sums_pitch
+                dst_rows[entry] = row + w * plan.w.phases * plan.dst.w
+                entry, within = entry + 1, within + 1
+                if within == width:
+                    slot, within = slot + plan.d.outputs * height * width, 0
+
+
+def winograd_kernel(spec: WinogradSpec) -> Entry:
+    vector, data, itemsize = spec.vector, Table(spec.vector.dtype), spec.vector.dtype.itemsize
+
+    @njit
+    def stage_tiles(
+        plan: WinogradPlan, scratch: Any, image: Pointer, group: int, inputs: tuple[Triple, Triple]
+    ) -> Any:
+        staged = view(data, scratch, plan.tables.staged)
+        if (plan.padded_ic > plan.ic) | (not is_inside(plan.staging, inputs[0], inputs[1])):
+            clear(vector, staged, plan.staged_size)
+        channel = group * plan.ic
+        stage(plan.staging, image, inputs[0], inputs[1], channel, channel + plan.ic, staged)
+        return staged
+
+    @njit
+    def transform_inputs(
+        plan: WinogradPlan, scratch: Any, src: Pointer, scales: Pointer, group: int
+    ) -> None:
+        tables, layout = plan.tables, plan.staging.src
+        strip, v = view(STRIPS, scratch, tables.strips), view(data, scratch, tables.v)
+        diverted, v_rows = (
+            view(WORDS, scratch, tables.diverted),
+            view(WORDS, scratch, tables.v_rows),
+        )
+        planes = view(data, scratch, tables.planes)
+        block, within = divide(group * plan.ic, layout.block)
+        while strip.tiles:
+            image = src + strip.n * layout.n
+            origin, extent = window(plan, strip, 0, strip.tiles)
+            if plan.reads_in_place and is_inside(plan.staging, origin, extent):
+                transform, pitch = plan.from_src, plan.w.axis.dilation * layout.w
+                pixels = image + block * layout.block_stride + within + origin[0] * layout.d
+                pixels += origin[1] * layout.h + origin[2] * layout.w
+            else:
+                transform, pitch = plan.from_staged, plan.padded_ic
+                pixels = stage_tiles(plan, scratch, image, group, (origin, extent))
+            for index in range(strip.tiles):
+                tile = strip.first_tile + index
+                v_rows[tile] = tile * plan.products.v_tile
+                guard = Guard(scales, wanted_windows(plan, strip, index))
+                diverted[tile] = transform(pixels, v + v_rows[tile], plan.padded_ic, planes, guard)
+                pixels += plan.w.outputs * plan.w.stride * pitch
+            strip += 1
+
+    @njit
+    def multiply(plan: WinogradPlan, scratch: Any, weights: Pointer, unit: int, tiles: int) -> None:
+        tables, source, products = plan.tables, plan.weights, plan.products
+        v, m = view(data, scratch, tables.v), view(data, scratch, tables.m)
+        v_rows, planes = view(WORDS, scratch, tables.v_rows), view(data, scratch, tables.planes)
+        chunk_size, per_call = products.points * source.point_size, products.points_per_call
+        nowhere = Output(0, m, v_rows, m)
+        steps = ceil_divide(tiles, products.product.rows) * products.runs[0].steps
+        ahead_step = least(2 * LINE_BYTES, ceil_divide(source.point_size * itemsize, steps))
+        # A prepared U gives each point all its chunks at once; otherwise they come one by one.
+        together = 1 if source.on_the_fly else source.chunks
+        for chunk in range(0, source.chunks, together):
+            u = weights + source.u + unit * source.chunks * chunk_size
+            if source.on_the_fly:
+                u = view(data, scratch, tables.u)
+                packed = weights + (unit * source.chunks + chunk) * source.taps * source.point_size
+                source.transform(packed, u, source.point_size, planes, Guard(u, 0))
+                u -= chunk * chunk_size
+            for point in range(0, products.points, per_call):
+                here = u + point * source.point_size
+                multiply_rows(
+                    products.product,
+                    tiles,
+                    Pixels(v + point * products.v_point, v_rows),
+                    Terms(here, products.runs + chunk, together, per_call),
+                    Sums(m + point * products.m_point, chunk),
+                    Ahead(view(BYTES, here + source.point_size, 0), ahead_step),
+                    nowhere,
+                )
+
+    @njit
+    def convolve(
+        plan: WinogradPlan,
+        item: int,
+        scratch: Any,
+        src: Pointer,
+        weights: Pointer,
+        dst: Pointer,
+        bias: Pointer,
+    ) -> None:
+        tables, source, fallback = plan.tables, plan.weights, plan.fallback
+        strip, diverted = (
+            view(STRIPS, scratch, tables.strips),
+            view(WORDS, scratch, tables.diverted),
+        )
+        sums_rows = view(WORDS, scratch, tables.sums_rows)
+        dst_rows = view(WORDS, scratch, tables.dst_rows)
+        m, planes = view(data, scratch, tables.m), view(data, scratch, tables.planes)
+        strip_sums, tile_pixels = view(data, scratch, tables.sums), len(fallback.rows)
+
+        block, panel = divide(item, source.panels)
+        group, span = take_part(plan.blocks, block)
+        first, stop = span[0] * plan.tile_unit, least(span[1] * plan.tile_unit, plan.tiles)
+        if scratch[0] != block + 1:
+            scratch[0] = block + 1
+            list_strips(plan, first, stop, strip)
+            scales = weights + source.scales + group * source.scales_pitch
+            transform_inputs(plan, scratch, src, scales, group)
+        unit = group * source.panels + panel
+        multiply(plan, scratch, weights, unit, stop - first)
+
+        channel = group * plan.oc + panel * source.columns
+        stop_channel = least(channel + source.columns, (group + 1) * plan.oc)
+        listed = -1
+        while strip.tiles:
+            for index in range(strip.tiles):
+                tile = strip.first_tile + index
+                sums = strip_sums + index * tile_pixels * plan.sums_pitch
+                if diverted[tile]:
+                    image = src + strip.n * plan.staging.src.n
+                    staged = stage_tiles(plan, scratch, image, group, window(plan, strip, index, 1))
+                    packed = weights + unit * source.chunks * source.taps * source.point_size
+                    multiply_rows(
+                        fallback.product,
+                        tile_pixels,
+                        Pixels(staged, fallback.rows),
+                        Terms(packed, fallback.runs, len(fallback.runs), 1),
+                        Sums(sums, 0),
+                        Ahead(view(BYTES, packed, 0), 0),
+                        Output(0, m, dst_rows, m),
+                    )
+                else:
+                    points = m + tile * plan.products.m_tile
+                    plan.to_sums(points, sums, plan.sums_pitch, planes, Guard(m, 0))
+            if strip.live_w > 0:
+                lives = (strip.live_w << 16) + (strip.live_h << 8) + strip.live_d
+                if lives != listed:
+                    listed = lives
+                    list_pixels(plan, strip, sums_rows, dst_rows)
+                out = dst + strip.n * plan.dst.n + strip.d * plan.dst.d
+                out += strip.h * plan.dst.h + strip.w * plan.dst.w
+                pixels = strip.live_d * strip.live_h * strip.live_w
+                plan.store(
+                    strip_sums, sums_rows, dst_rows, pixels, channel, stop_channel, out, bias
+                )
+            strip += 1
+
+    return Entry(convolve, (WinogradPlan, int, WORD, *[vector.dtype] * 4))

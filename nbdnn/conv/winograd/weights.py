@@ -1,0 +1,142 @@
+"""What Winograd keeps after the packed weights: the guard's scales and, if room allows, U.
+
+U is [group][panel][chunk][point][ic / fold][oc][fold]: a packed chunk with points for taps.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.conv.parts.packing import Panels
+from nbdnn.conv.winograd.transform import (
+    Schemes,
+    TransformPlan,
+    TransformSpec,
+    dense_strides,
+    temporary_vectors,
+)
+from nbdnn.layouts.window import round_up
+from nbdnn.runtime.memory import LINE_BYTES
+from nbdnn.runtime.program import Engine, Ref, Step
+from nbdnn.runtime.spec import Call, Spec
+from nbdnn.simd.shape import Shape
+
+_CYCLES_PER_VECTOR = 3
+
+
+def safe_range(dtype: np.dtype) -> tuple[float, float]:
+    """The magnitudes that transforms and long sums cannot drive out of the normal range."""
+    limits = np.finfo(dtype)
+    return float(limits.smallest_normal) * 2**30, float(limits.max) / 2**40
+
+
+class ScalesPlan(NamedTuple):
+    panels: int
+    chunks: int
+    taps: int
+    chunk_ic: int
+    ic: int
+    pitch: int
+
+
+@dataclass(frozen=True)
+class ScalesSpec(Spec):
+    factory = "nbdnn.conv.winograd.weights_kernel:scales_kernel"
+    line: Shape
+
+
+class ChunksPlan(NamedTuple):
+    transform: Call
+    size: int  # of one tap, or one point, of a chunk
+    taps: int
+    points: int
+
+
+@dataclass(frozen=True)
+class ChunksSpec(Spec):
+    factory = "nbdnn.conv.winograd.weights_kernel:chunks_kernel"
+    scalar = True
+    dtype: np.dtype
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The appendix of the packed weights. Offsets count elements from the start of the buffer."""
+
+    panels: Panels
+    schemes: Schemes
+    transformed: bool
+
+    def __str__(self) -> str:
+        tile = "x".join(str(scheme.outputs) for scheme in self.schemes if scheme.outputs > 1)
+        return f"winograd{tile}" if self.transformed else "scales"
+
+    @property
+    def _line(self) -> int:
+        return LINE_BYTES // self.panels.acc.dtype.itemsize
+
+    @property
+    def points(self) -> int:
+        return prod(scheme.points for scheme in self.schemes)
+
+    @property
+    def point_size(self) -> int:
+        return self.panels.chunk_ic * self.panels.acc.columns
+
+    @property
+    def chunk_count(self) -> int:
+        return self.panels.layout.shape[0] * self.panels.per_group * self.panels.chunks
+
+    @property
+    def scales(self) -> int:
+        return round_up(self.panels.layout.size, self._line)
+
+    @property
+    def scales_pitch(self) -> int:
+        return round_up(self.panels.layout.shape[2], self._line)
+
+    @property
+    def u(self) -> int:
+        return self.scales + self.panels.layout.shape[0] * self.scales_pitch
+
+    @property
+    def stop(self) -> int:
+        return self.u + self.transformed * self.chunk_count * self.points * self.point_size
+
+    def chunk_transform(self) -> Call:
+        acc, size = self.panels.acc, self.point_size
+        taps = dense_strides(tuple(scheme.taps for scheme in self.schemes), size, size)
+        points = dense_strides(tuple(scheme.points for scheme in self.schemes), size, size)
+        spec = TransformSpec("weights", self.schemes, acc.dtype, acc.lanes)
+        return Call(spec, TransformPlan(taps, points, []))
+
+    def steps(self, buffer: Ref, engine: Engine) -> Sequence[Step]:
+        panels, acc = self.panels, self.panels.acc
+        itemsize, (groups, _, ic, *kernel) = acc.dtype.itemsize, panels.layout.shape
+        threads = engine.threads_for(self.stop / acc.lanes * _CYCLES_PER_VECTOR)
+        sizes = (
+            panels.per_group,
+            panels.chunks,
+            prod(kernel),
+            panels.chunk_ic,
+            ic,
+            self.scales_pitch,
+        )
+        scales = Call(
+            ScalesSpec(Shape(acc.dtype, 1, acc.vectors, acc.lanes, acc.fold)), ScalesPlan(*sizes)
+        )
+        refs = [buffer, buffer.moved(self.scales * itemsize)]
+        steps = [Step(scales, groups * panels.chunks, threads, panels.chunk_ic * LINE_BYTES, refs)]
+        if self.transformed:
+            plan = ChunksPlan(self.chunk_transform(), self.point_size, prod(kernel), self.points)
+            temporary = temporary_vectors(self.schemes) * LINE_BYTES
+            refs = [buffer, buffer.moved(self.u * itemsize)]
+            steps.append(
+                Step(Call(ChunksSpec(acc.dtype), plan), self.chunk_count, threads, temporary, refs)
+            )
+        return steps

@@ -1,0 +1,58 @@
+"""The kernels of `weights.py`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from nbdnn.conv.winograd.transform import Guard
+from nbdnn.conv.winograd.weights import ChunksPlan, ChunksSpec, ScalesPlan, ScalesSpec, safe_range
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.simd import tile
+from nbdnn.simd.index import divide
+from nbdnn.simd.magnitude import raise_peak
+from nbdnn.simd.values import Pointer
+
+
+def scales_kernel(spec: ScalesSpec) -> Entry:
+    line, width, lanes, fold = spec.line, spec.line.width, spec.line.lanes, spec.line.fold
+    vector, one = replace(line, vectors=1), replace(line, vectors=1, lanes=1, fold=1)
+    largest = safe_range(line.dtype)[1]
+
+    @njit
+    def scales(plan: ScalesPlan, item: int, peaks: Pointer, packed: Pointer, out: Pointer) -> None:
+        """Each input channel's largest weight; infinite where U might not be finite."""
+        group, chunk = divide(item, plan.chunks)
+        steps = divide(plan.chunk_ic, fold)[0]
+        for step in range(steps):
+            tile.store(tile.zeros(vector), peaks + step * lanes)
+        for panel in range(group * plan.panels, (group + 1) * plan.panels):
+            weights = packed + (panel * plan.chunks + chunk) * plan.taps * steps * width
+            for _ in range(plan.taps):
+                for step in range(steps):
+                    peak = tile.load(vector, peaks + step * lanes)
+                    tile.store(raise_peak(peak, tile.load(line, weights)), peaks + step * lanes)
+                    weights += width
+        first = chunk * plan.chunk_ic
+        stop = plan.pitch if chunk == plan.chunks - 1 else first + plan.chunk_ic
+        for channel in range(first, stop):
+            step, part = divide(channel - first, fold)
+            scale = tile.zeros(one)
+            for lane in range(part, lanes * (channel < plan.ic), fold):
+                scale = raise_peak(scale, tile.load(one, peaks + step * lanes + lane))
+            scale = tile.where_less(scale, largest, scale, math.inf)
+            tile.store(scale, out + group * plan.pitch + channel)
+
+    return Entry(scales, (ScalesPlan, int, *[line.dtype] * 3))
+
+
+@njit
+def transform_chunk(
+    plan: ChunksPlan, item: int, scratch: Pointer, packed: Pointer, u: Pointer
+) -> None:
+    taps, points = packed + item * plan.taps * plan.size, u + item * plan.points * plan.size
+    plan.transform(taps, points, plan.size, scratch, Guard(scratch, 0))
+
+
+def chunks_kernel(spec: ChunksSpec) -> Entry:
+    return Entry(transform_chunk, (ChunksPlan, int, *[spec.dtype] * 3))

@@ -1,0 +1,73 @@
+"""The ways to move a two-dimensional patch of elements. Reorders and kernels' staging share them.
+
+A move is called as `(src, dst, run, across)`, with the length of each of its loops. The `run` is
+innermost in dst. If it is contiguous in src too, rows are copied; if `across` is, the two are
+transposed, by cheaper shuffles where one of them is short; otherwise cells are gathered one by one.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from nbdnn.layouts.boxes import Loop
+from nbdnn.runtime.spec import Spec
+
+Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave"]
+
+MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
+MOST_FIELDS = 8
+
+
+@dataclass(frozen=True)
+class MoveSpec(Spec):
+    factory = "nbdnn.layouts.moves_kernel:move_kernel"
+    kind: Kind
+    dtype: np.dtype  # Elements are bits, so only the size matters.
+    lanes: int
+    fields: int = 0
+    tables: bool = False
+    streams: bool = False
+
+    def cycles(self, run: float, across: float) -> float:
+        """Roughly, for a patch that is in cache."""
+        runs, crossings = -(-run // self.lanes), -(-across // self.lanes)
+        if self.kind == "transpose":
+            return runs * crossings * self.lanes * 3.5
+        if self.fields:
+            return (crossings if self.kind == "interleave" else runs) * (3 + self.fields * 2)
+        return across * (2 + (run if self.kind == "gather" else 1.5 * runs))
+
+
+class MovePlan(NamedTuple):
+    run: Loop
+    across: Loop
+    # With `tables`, the offsets of a transpose's rows, in place of the strides.
+    src_rows: list[int]
+    dst_rows: list[int]
+
+
+def bits_type(itemsize: int) -> np.dtype:
+    return np.dtype(f"u{itemsize}")
+
+
+def narrowed(lanes: int, size: int) -> int:
+    """No more lanes than `size` elements need."""
+    return min(lanes, 1 << (size - 1).bit_length())
+
+
+def choose_move(run: Loop, across: Loop, itemsize: int, lanes: int) -> MoveSpec:
+    dtype, square = bits_type(itemsize), min(lanes, MOST_TRANSPOSED_LANES)
+    most_fields = min(MOST_FIELDS, square - 1)
+    if run.dst == 1 and run.src == 1:
+        return MoveSpec("copy", dtype, narrowed(lanes, run.size))
+    if run.dst == 1 and across.src == 1 and across.size > 1:
+        if run.size <= most_fields and across.dst == run.size:
+            return MoveSpec("interleave", dtype, square, run.size)
+        if not across.size <= run.src <= most_fields:
+            return MoveSpec("transpose", dtype, square)
+    if run.dst == 1 and 1 < run.src <= most_fields:
+        return MoveSpec("deinterleave", dtype, square, run.src)
+    return MoveSpec("gather", dtype, 1)

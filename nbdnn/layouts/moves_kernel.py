@@ -1,0 +1,123 @@
+"""The kernels of `moves.py`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from nbdnn.layouts.moves import MovePlan, MoveSpec
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
+from nbdnn.runtime.record_types import address_of
+from nbdnn.simd import tile
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.shuffle import deinterleave, interleave, transpose
+from nbdnn.simd.values import Pointer, Scalar
+from nbdnn.simd.verb import verb
+
+
+@verb
+def square_rows(
+    spec: MoveSpec, base: Pointer, table: Any, stride: Any, first: Any, live: Scalar | None = None
+) -> Sequence[Pointer]:
+    square = Shape(spec.dtype, spec.lanes, 1, spec.lanes)
+    if spec.tables:
+        return tile.indexed(square, base, table + first, live)
+    return tile.strided(square, base + first * stride, stride, live)
+
+
+def move_kernel(spec: MoveSpec) -> Entry:
+    lanes, fields, streams = spec.lanes, spec.fields, spec.streams
+    vector = Shape(spec.dtype, 1, 1, lanes)
+    square = Shape(spec.dtype, lanes, 1, lanes)
+    planes = Shape(spec.dtype, fields, 1, lanes)
+    records = Shape(spec.dtype, 1, fields, lanes)
+
+    def copy(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        whole = run & -lanes
+        src_pitch, dst_pitch = plan.across.src, plan.across.dst
+        for _ in range(across):
+            for i in range(0, whole, lanes):
+                tile.store(tile.load(vector, src + i), dst + i)
+            if whole < run:
+                tile.store(tile.load(vector, src + whole, run - whole), dst + whole, run - whole)
+            src += src_pitch
+            dst += dst_pitch
+
+    def zero(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        for row in range(across):
+            for i in range(0, run, lanes):
+                tile.store(tile.zeros(vector), dst + row * plan.across.dst + i, run - i)
+
+    def gather(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        src_step, dst_step = plan.run.src, plan.run.dst
+        streaming = streams & (address_of(dst) % LINE_BYTES == 0)
+        for _ in range(across):
+            for i in range(run):
+                cell = tile.load(vector, src + i * src_step)
+                if streaming:
+                    tile.stream(cell, dst + i * dst_step)
+                else:
+                    tile.store(cell, dst + i * dst_step)
+            src += plan.across.src
+            dst += plan.across.dst
+        if streaming:
+            tile.fence()
+
+    def transposing(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        src_rows, src_pitch = plan.src_rows, plan.run.src
+        dst_rows, dst_pitch = plan.dst_rows, plan.across.dst
+        streaming = streams & (address_of(dst) % LINE_BYTES == 0)
+        for j in range(0, across, lanes):
+            for i in range(0, run, lanes):
+                if i + lanes <= run and j + lanes <= across:
+                    sources = square_rows(spec, src + j, src_rows, src_pitch, i)
+                    block = transpose(tile.load(square, sources))
+                    targets = square_rows(spec, dst + i, dst_rows, dst_pitch, j)
+                    if streaming:
+                        tile.stream(block, targets)
+                    else:
+                        tile.store(block, targets)
+                else:
+                    sources = square_rows(spec, src + j, src_rows, src_pitch, i, run - i)
+                    block = transpose(tile.load(square, sources, across - j))
+                    targets = square_rows(spec, dst + i, dst_rows, dst_pitch, j, across - j)
+                    tile.store(block, targets, run - i, across - j)
+        if streaming:
+            tile.fence()
+
+    def interleaving(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        pitch = plan.run.src
+        for j in range(0, across, lanes):
+            sources = tile.strided(planes, src + j, pitch)
+            if j + lanes <= across:
+                tile.store(interleave(tile.load(planes, sources)), dst + j * fields)
+            else:
+                block = interleave(tile.load(planes, sources, across - j))
+                tile.store(block, dst + j * fields, (across - j) * fields)
+
+    def deinterleaving(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        # Wanted fields that lie side by side come out together, and any others one at a time.
+        together = across if plan.across.src == 1 else 1
+        pitch = plan.across.dst
+        for first in range(0, across, together):
+            rows = src + first * plan.across.src
+            for i in range(0, run, lanes):
+                targets = tile.strided(planes, dst + first * pitch + i, pitch)
+                if i + lanes < run:
+                    block = deinterleave(tile.load(records, rows + i * fields))
+                    tile.store(block, targets, None, together)
+                else:
+                    count = (run - i - 1) * fields + together
+                    block = deinterleave(tile.load(records, rows + i * fields, count))
+                    tile.store(block, targets, run - i, together)
+
+    moves = {
+        "copy": copy,
+        "zero": zero,
+        "gather": gather,
+        "transpose": transposing,
+        "interleave": interleaving,
+        "deinterleave": deinterleaving,
+    }
+    return Entry(njit(moves[spec.kind]), (MovePlan, spec.dtype, spec.dtype, int, int))
