@@ -14,6 +14,9 @@ from nbdnn.simd.index import divide
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import WORD, Pointer
 
+# f64 has no wider type, so long sums go in pieces to stay within its promised 900 roundings.
+PIECE_TERMS = 512
+
 
 @njit
 def at(axis: Digits, index: int) -> int:
@@ -32,7 +35,7 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
     @njit
     def window_sum(plan: ReferencePlan, src: Pointer, weights: Pointer, group: int, o: Any) -> Any:
         d, h, w = plan.d, plan.h, plan.w
-        total = tile.zeros(wide)
+        total, part, terms = tile.zeros(wide), tile.zeros(wide), 0
         for tap in range(d.kernel * h.kernel * w.kernel):
             rest, kw = divide(tap, w.kernel)
             kd, kh = divide(rest, h.kernel)
@@ -43,13 +46,14 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
                 x = src + at(plan.src[2], pd) + at(plan.src[3], ph) + at(plan.src[4], pw)
                 k = weights + at(plan.weights[3], kd) + at(plan.weights[4], kh)
                 k += at(plan.weights[5], kw)
-                part = tile.zeros(wide)
                 for b in range(plan.ic):
                     value = tile.load(one, x + at(plan.src[1], group * plan.ic + b))
                     weight = tile.load(one, k + at(plan.weights[2], b))
                     part += tile.convert(value, wide) * tile.convert(weight, wide)
-                total += part
-        return total
+                    terms += 1
+                    if terms == PIECE_TERMS:
+                        total, part, terms = total + part, tile.zeros(wide), 0
+        return total + part
 
     @njit
     def convolve(
