@@ -115,8 +115,11 @@ class Tile:
         element = element_type(shape.dtype)
         if isinstance(scalar, Scalar):
             value = scalar.value
-            if scalar.dtype != shape.dtype:
-                value = builder().fptrunc(value, element)
+            if scalar.dtype.kind == "i" and shape.dtype.kind == "f":
+                value = builder().sitofp(value, element)
+            elif scalar.dtype != shape.dtype:
+                widens = shape.dtype.itemsize > scalar.dtype.itemsize
+                value = (builder().fpext if widens else builder().fptrunc)(value, element)
             register = emit_splat(value, shape.lanes)
         else:
             number = shape.dtype.type(scalar).item()
