@@ -40,7 +40,7 @@ def type_name(dtype: DTypeLike, argument: str = "dtype") -> str:
         return _SHORT_NAMES.get(dtype, dtype)
     try:
         return _short_name(np.dtype(dtype))
-    except (TypeError, KeyError):
+    except (TypeError, ValueError, SyntaxError, KeyError):  # NumPy evaluates parts of a string.
         expected = ", ".join(_SHORT_NAMES)
         raise TypeError(f"{argument} has type {dtype}; expected one of {expected}") from None
 
