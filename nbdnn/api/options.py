@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -95,9 +95,20 @@ def _parse(
 _parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
 
 
+def _all_ints(values: tuple[Any, ...]) -> bool:
+    return all(type(v) is int or (type(v) is tuple and _all_ints(v)) for v in values)
+
+
 def parse_options(*arguments: Any) -> Options:
     """Takes `Options`' fields in order, as the user spelled them."""
+    *leading, post_ops, dtype, algorithm = arguments
+    if type(post_ops) not in (tuple, list, str) and isinstance(post_ops, Iterable):
+        # An iterator can be read only once, and is no key for what it holds.
+        return parse_options(*leading, tuple(post_ops), dtype, algorithm)
     spelled = [tuple(a) if type(a) is list else a for a in arguments]
+    for window in spelled[1:4]:
+        if isinstance(window, tuple) and not _all_ints(window):
+            return _parse(*arguments)  # As keys, (1.0, 1.0) and (1, 1) are the same.
     try:
         return _parse_remembered(*spelled)
     except TypeError:  # Unhashable; or else wrong, and then raised again in the user's spelling.
