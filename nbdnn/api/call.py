@@ -113,7 +113,7 @@ class ForwardCall:
         self.allocate = allocator(result, isinstance(src, MemoryDesc))
         self.src, self.dst = Binding(src, dtype), Binding(out or result, dtype)
         self.bias = Binding(bias, dtype, contiguous=True) if bias else None
-        self._check_out(out is not None, result)
+        self._check_out(out, result)
         self.weights = Binding(weights, dtype)
         if given_weights.is_any:
             self.weights.desc = given_weights.with_type(dtype)
@@ -134,9 +134,9 @@ class ForwardCall:
         self.search = search(request, engine)
         self.pd = self.search.best
 
-    def _check_out(self, has_out: bool, result: MemoryDesc) -> None:
+    def _check_out(self, form: Form | None, result: MemoryDesc) -> None:
         out = self.dst.given
-        if self.options.attributes.reads_dst and not has_out:
+        if self.options.attributes.reads_dst and form is None:
             raise ValueError("out is None; expected the array that the Sum post-op adds to")
         if out.shape != result.shape:
             raise ValueError(f"out has shape {out.shape}; expected {result.shape}")
@@ -146,6 +146,9 @@ class ForwardCall:
                 f"or dtype='{out.numpy_dtype}' to convert the result"
             )
         check_distinct(out, "out")
+        if form and not described(form)[1]:  # The strides are in bytes, and may split elements.
+            in_bytes = MemoryDesc((*out.shape, out.numpy_dtype.itemsize), "u8", (*out.strides, 1))
+            check_distinct(in_bytes, "out, as bytes,")
 
     @cached_property
     def run(self) -> Callable[..., None]:
