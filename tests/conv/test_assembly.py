@@ -1,0 +1,50 @@
+"""The product kernel's hot loop is multiply-adds on whole registers, with no vector spills."""
+
+import re
+
+import numpy as np
+import pytest
+
+import nbdnn
+from nbdnn.conv.parts.product import ProductSpec, choose_tile
+from nbdnn.runtime.backend import assembly
+from nbdnn.simd.targets import Target, find_target
+
+SVE_256 = Target(
+    "sve256",
+    "aarch64",
+    vector_bytes=32,
+    registers=32,
+    features=("sve",),
+    attributes=("vscale_range(2,2)",),
+    triple="aarch64-unknown-linux-gnu",
+)
+
+
+def check_hot_loops(target, dtype, multiply_add, spill):
+    acc = choose_tile(target, np.dtype(dtype), 64, 16, False)
+    text = assembly(ProductSpec(acc, acc.dtype), target)
+    # A loop of one block: a label, lines without labels, and a jump back to it.
+    loops = [found[2] for found in re.finditer(r"(?m)^(\.?LBB\w+):\n((?:\t.*\n)*?)\t.*\1\n", text)]
+    counts = [len(re.findall(multiply_add, loop)) for loop in loops]
+    assert max(counts) == acc.rows * acc.vectors
+    for loop, count in zip(loops, counts):
+        assert not (count and re.search(spill, loop)), loop
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "register"), [("avx512", "zmm"), ("avx2", "ymm")])
+def test_x86(name, register, dtype):
+    if name not in nbdnn.available_targets():
+        pytest.skip(f"this CPU lacks {name}")
+    # Without a frame pointer, rbp is an ordinary register.
+    spill = r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm"
+    check_hot_loops(find_target(name), dtype, rf"vfmadd\d+p[sd]\t.*%{register}", spill)
+
+
+def test_a_new_row_of_data_gives_sve_code():
+    check_hot_loops(
+        SVE_256, "float32", r"\t(?:fmla|fmad)\tz\d+\.s", r"\t(ld|st)\w+\t\W*[zq]\d.*\[sp"
+    )
+    acc = choose_tile(SVE_256, np.dtype("float32"), 64, 16, False)
+    assert "\tfmla\tz" in assembly(ProductSpec(acc, acc.dtype), SVE_256)
