@@ -12,7 +12,7 @@ _LEAST_ROUNDS = 3  # The fewest whose median discards a disturbed turn.
 _TURN_SECONDS = 0.004
 # Not counted: the previous runner has the caches, and its idle threads spin for about 1 ms.
 _SETTLING_SECONDS = 0.002
-_LONG_CALL_SECONDS = 0.02  # Beside a call this long, cold caches and sleeping threads vanish.
+_LONG_CALL_SECONDS = 0.05  # Beside a call this long, cold caches and sleeping threads vanish.
 
 
 def race(runners: Sequence[Runner], seconds: float = 0.25) -> list[float]:

@@ -85,6 +85,7 @@ class Scout(NamedTuple):
     lead: int
     step: int
     restarts: bool
+    helps_ahead: bool = False  # Instead it takes every other line of `Ahead`.
 
 
 class Batch(NamedTuple):

@@ -19,7 +19,7 @@ from nbdnn.conv.parts.product import (
 )
 from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.record_types import address_of
+from nbdnn.runtime.record_types import Table, address_of, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide
 from nbdnn.simd.shuffle import split, unfold
@@ -50,6 +50,7 @@ def store_output(
 
 def product_kernel(spec: ProductSpec) -> Entry:
     shape, prefetches, fuses = spec.acc, spec.prefetches, spec.epilogue is not None
+    elements, itemsize = Table(shape.dtype), shape.dtype.itemsize
     sums_shape = replace(shape.unfolded, dtype=spec.sums_dtype)
 
     @njit
@@ -65,6 +66,8 @@ def product_kernel(spec: ProductSpec) -> Entry:
         output: Output,
     ) -> int:
         src_step, weights_step, scout_step = plan.src_step, plan.weights_step, plan.scout.step
+        if plan.scout.helps_ahead:
+            scout_step = ahead.step // itemsize
         fetch, last = ahead.start, terms.run_count - 1
         # Sums that go to dst in this very call need only one tile's room, which stays in L1.
         pitch = plan.sums_pitch * ((sums.accumulate > 0) | (output.wanted == 0))
@@ -77,6 +80,8 @@ def product_kernel(spec: ProductSpec) -> Entry:
                 accumulate = sums.accumulate
                 later = src + pixels.rows[first + plan.scout.lead * prefetches]
                 scout = later + terms.runs[last].src
+                if plan.scout.helps_ahead:
+                    scout = view(elements, fetch, ahead.step >> 1)
                 acc = tile.zeros(shape)
                 for index in range(terms.run_count):
                     run = terms.runs[index]

@@ -139,7 +139,7 @@ class Design:
         """Whether U is made chunk by chunk in cache: it is not prepared, large and seldom used."""
         view, large = self.view, self.u_bytes > self.target.l2_bytes
         prepared = view.weights.is_any or view.weights.appendix is not None
-        return not prepared and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
+        return (X.get("fly") or not prepared) and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
 
     @cached_property
     def panels(self) -> Panels:

@@ -135,28 +135,27 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         tables, source, products = plan.tables, plan.weights, plan.products
         v, m = view(data, scratch, tables.v), view(data, scratch, tables.m)
         v_rows, planes = view(WORDS, scratch, tables.v_rows), view(data, scratch, tables.planes)
-        chunk_size, per_call = products.points * source.point_size, products.points_per_call
+        u_size, per_call = products.points * source.point_stride, products.points_per_call
         nowhere = Output(0, m, v_rows, m)
         steps = ceil_divide(tiles, products.product.rows) * products.runs[0].steps
-        ahead_step = least(2 * LINE_BYTES, ceil_divide(source.point_size * itemsize, steps))
+        ahead_step = least((1 + products.two_lines) * LINE_BYTES, ceil_divide(source.point_size * itemsize, steps))
         # A prepared U gives each point all its chunks at once; otherwise they come one by one.
         together = 1 if source.on_the_fly else source.chunks
         for chunk in range(0, source.chunks, together):
-            u = weights + source.u + unit * source.chunks * chunk_size
+            u = weights + source.u + unit * u_size
             if source.on_the_fly:
                 u = view(data, scratch, tables.u)
                 packed = weights + (unit * source.chunks + chunk) * source.taps * source.point_size
                 source.transform(packed, u, source.point_size, planes, Guard(u, 0))
-                u -= chunk * chunk_size
             for point in range(0, products.points, per_call):
-                here = u + point * source.point_size
+                here = u + point * source.point_stride
                 multiply_rows(
                     products.product,
                     tiles,
                     Pixels(v + point * products.v_point, v_rows),
                     Terms(here, products.runs + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
-                    Ahead(view(BYTES, here + source.point_size, 0), ahead_step),
+                    Ahead(view(BYTES, here + source.point_stride, 0), ahead_step),
                     nowhere,
                 )
 

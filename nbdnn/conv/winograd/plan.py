@@ -79,6 +79,7 @@ class Weights(NamedTuple):
     chunks: int
     chunk_ic: int
     point_size: int
+    point_stride: int
     taps: int
     scales: int
     scales_pitch: int
@@ -91,6 +92,7 @@ class Products(NamedTuple):
     product: Product
     points: int
     points_per_call: int
+    two_lines: bool
     v_tile: int
     v_point: int
     m_tile: int
@@ -162,20 +164,21 @@ def _products(design: Design, tiles: int) -> Products:
     else:
         m_point = acc.unfolded.width
         m_tile = odd_lines(points * m_point, view.dtype.itemsize)
+    two_lines = X.get("two", ceil_div(tiles, acc.rows) < acc.vectors)
     point_size = design.derived.point_size
     plan = ProductPlan(
         src_step=acc.fold,
         weights_step=acc.width,
         sums_pitch=m_tile,
-        scout=Scout(acc.rows, acc.rows * acc.fold, False),
-        batch=Batch(v_point, point_size, m_point),
+        scout=Scout(acc.rows, acc.rows * acc.fold, False, two_lines),
+        batch=Batch(v_point, design.derived.point_stride, m_point),
         dst_block_stride=0,
         values=[],
     )
     runs = [
         Run(
             first,
-            chunk * points * point_size,
+            0 if design.on_the_fly else chunk * point_size,
             ceil_div(min(panels.chunk_ic, view.ic - first), acc.fold),
             True,
         )
@@ -184,7 +187,7 @@ def _products(design: Design, tiles: int) -> Products:
     small = design.u_bytes < design.target.l2_bytes * _SMALL_U_SHARE_OF_L2
     multiply = product.make_product(ProductSpec(acc, view.dtype), plan)
     return Products(
-        multiply, points, points if small else 1, v_tile, v_point, m_tile, m_point, runs
+        multiply, points, points if small else 1, two_lines, v_tile, v_point, m_tile, m_point, runs
     )
 
 
@@ -258,7 +261,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         staged=scratch.reserve(d.span * staged.d * itemsize),
         planes=scratch.reserve(temporary_vectors(schemes) * LINE_BYTES),
         sums=scratch.reserve(strip_pixels * sums_pitch * itemsize + 2 * LINE_BYTES),
-        u=scratch.reserve(design.on_the_fly * design.points * derived.point_size * itemsize),
+        u=scratch.reserve(design.on_the_fly * design.points * derived.point_stride * itemsize),
         m=scratch.reserve(
             max(tiles * products.m_tile, design.points * products.m_point) * itemsize
         ),
@@ -281,7 +284,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         and (view.groups == 1 or not view.desc.src.blocks or view.ic % src.block == 0),
         staging=make_staging(view, engine.target, steps, staged, view.ic, strip_span),
         staged_size=d.span * staged.d,
-        from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes))),
+        from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes), X.get("lead",2) * w.outputs * w.stride * src_strides.w)),
         from_staged=Call(inputs, TransformPlan(staged_strides, v_strides, probes(schemes))),
         to_sums=Call(TransformSpec("outputs", schemes, dtype, acc.lanes), to_sums),
         store=store_call(view, engine.target, acc.columns, dtype),
@@ -291,6 +294,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
             chunks=panels.chunks,
             chunk_ic=panels.chunk_ic,
             point_size=derived.point_size,
+            point_stride=derived.point_stride,
             taps=view.taps,
             scales=derived.scales,
             scales_pitch=derived.scales_pitch,

@@ -43,6 +43,7 @@ class TransformPlan(NamedTuple):
     src: Strides
     dst: Strides
     probes: list[Probe]
+    lead: int = 0  # how far ahead of each input to prefetch
 
 
 class Guard(NamedTuple):

@@ -1,6 +1,6 @@
 """What Winograd keeps after the packed weights: the guard's scales and, if room allows, U.
 
-U is [group][panel][chunk][point][ic / fold][oc][fold]: a packed chunk with points for taps.
+U is [group][panel][point][ic / fold][oc][fold], which the products read from end to end.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from nbdnn.conv.winograd.transform import (
     temporary_vectors,
 )
 from nbdnn.layouts.window import round_up
-from nbdnn.runtime.memory import LINE_BYTES
+from nbdnn.runtime.memory import LINE_BYTES, odd_lines
 from nbdnn.runtime.program import Engine, Ref, Step
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
@@ -53,8 +53,9 @@ class ScalesSpec(Spec):
 class ChunksPlan(NamedTuple):
     transform: Call
     size: int  # of one tap, or one point, of a chunk
+    chunks: int
     taps: int
-    points: int
+    u_size: int  # of one panel
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,12 @@ class Derived:
         return self.panels.chunk_ic * self.panels.acc.columns
 
     @property
+    def point_stride(self) -> int:
+        """In U; or in the one chunk of it that is made at a time, if it is not kept."""
+        size = self.point_size * (self.panels.chunks if self.transformed else 1)
+        return odd_lines(size, self.panels.acc.dtype.itemsize)
+
+    @property
     def chunk_count(self) -> int:
         return self.panels.layout.shape[0] * self.panels.per_group * self.panels.chunks
 
@@ -106,12 +113,13 @@ class Derived:
 
     @property
     def stop(self) -> int:
-        return self.u + self.transformed * self.chunk_count * self.points * self.point_size
+        units = self.chunk_count // self.panels.chunks
+        return self.u + self.transformed * units * self.points * self.point_stride
 
     def chunk_transform(self) -> Call:
         acc, size = self.panels.acc, self.point_size
         taps = dense_strides(tuple(scheme.taps for scheme in self.schemes), size, size)
-        points = dense_strides(tuple(scheme.points for scheme in self.schemes), size, size)
+        points = dense_strides(tuple(scheme.points for scheme in self.schemes), self.point_stride, size)
         spec = TransformSpec("weights", self.schemes, acc.dtype, acc.lanes)
         return Call(spec, TransformPlan(taps, points, []))
 
@@ -133,7 +141,7 @@ class Derived:
         refs = [buffer, buffer.moved(self.scales * itemsize)]
         steps = [Step(scales, groups * panels.chunks, threads, panels.chunk_ic * LINE_BYTES, refs)]
         if self.transformed:
-            plan = ChunksPlan(self.chunk_transform(), self.point_size, prod(kernel), self.points)
+            plan = ChunksPlan(self.chunk_transform(), self.point_size, panels.chunks, prod(kernel), self.points * self.point_stride)
             temporary = temporary_vectors(self.schemes) * LINE_BYTES
             refs = [buffer, buffer.moved(self.u * itemsize)]
             steps.append(

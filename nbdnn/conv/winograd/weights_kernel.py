@@ -50,7 +50,9 @@ def scales_kernel(spec: ScalesSpec) -> Entry:
 def transform_chunk(
     plan: ChunksPlan, item: int, scratch: Pointer, packed: Pointer, u: Pointer
 ) -> None:
-    taps, points = packed + item * plan.taps * plan.size, u + item * plan.points * plan.size
+    unit, chunk = divide(item, plan.chunks)
+    taps = packed + item * plan.taps * plan.size
+    points = u + unit * plan.u_size + chunk * plan.size
     plan.transform(taps, points, plan.size, scratch, Guard(scratch, 0))
 
 
