@@ -28,7 +28,7 @@ Contiguous = Literal["channels", "width", "nothing"]
 
 
 class Addressing(NamedTuple):
-    """Strides of src or dst. Channel `i` lies at `i // block * block_stride + i % block * c`."""
+    """The strides of src or dst. Channels that are not blocked count as one block."""
 
     n: int
     block: int
@@ -37,6 +37,9 @@ class Addressing(NamedTuple):
     d: int
     h: int
     w: int
+
+    def channel(self, index: int) -> int:
+        return index // self.block * self.block_stride + index % self.block * self.c
 
     @property
     def contiguous(self) -> Contiguous:

@@ -1,6 +1,6 @@
 """The one way from sums to dst: add the bias, apply the post-ops in order, store.
 
-Both verbs take `bias` at the tile's first channel, and address dst as `tile.store` does.
+Each verb takes `bias` at the tile's first channel, and addresses dst as `tile.store` does.
 """
 
 from __future__ import annotations
@@ -49,6 +49,23 @@ def store_channel_rows(
     if spec.bias:
         sums += tile.broadcast(sums.shape, tile.strided(sums.shape, bias, 1, live))
     tile.store(_emit_post_ops(spec, values, sums, dst, count, step), dst, count, live, step)
+
+
+@verb
+def store_pixel_lanes(
+    spec: EpilogueSpec,
+    values: Pointer,
+    sums: Tile,
+    bias: Pointer,
+    pattern: Shape,
+    dst: tile.Rows,
+    count: Scalar,
+    live: Scalar,
+) -> None:
+    """Store a tile whose lanes all go through the same `pattern.fold` channels, pixel by pixel."""
+    if spec.bias:
+        sums += tile.broadcast(pattern, bias)
+    tile.store(_emit_post_ops(spec, values, sums, dst, count, None), dst, count, live)
 
 
 def _emit_post_ops(

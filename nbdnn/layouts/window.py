@@ -5,6 +5,7 @@ Tap `k` of output `o` reads input `o·stride + k·dilation − pad`, where that 
 
 from __future__ import annotations
 
+from math import gcd
 from typing import NamedTuple
 
 
@@ -36,6 +37,25 @@ class Axis(NamedTuple):
     def pad_right(self) -> int:
         """The smallest right padding that yields `dst`; negative if trailing inputs go unread."""
         return (self.dst - 1) * self.stride + self.extent - self.src - self.pad
+
+    @property
+    def phases(self) -> int:
+        """Outputs this far apart read inputs that are a whole number of taps apart."""
+        return self.dilation // gcd(self.stride, self.dilation)
+
+    @property
+    def dense_stride(self) -> int:
+        """The stride between the outputs of one phase, in taps."""
+        return self.stride // gcd(self.stride, self.dilation)
+
+    @property
+    def in_range_share(self) -> float:
+        """Roughly what share of the taps miss the padding."""
+        sides = (max(pad, 0) for pad in (self.pad, self.pad_right))
+        outside = sum(pad * (pad + self.dilation) for pad in sides) / (
+            2 * self.stride * self.dilation
+        )
+        return max(1 - outside / (self.dst * self.kernel), 1 / self.kernel)
 
     def segments(self) -> tuple[Segment, ...]:
         """The outputs, cut wherever a tap enters or leaves the input."""

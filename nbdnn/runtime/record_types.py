@@ -136,6 +136,9 @@ class Table(Static):
     entry: Any
 
 
+BYTES, WORDS = Table(np.dtype(np.uint8)), Table(WORD)
+
+
 @verb
 def view(table: Table, base: Pointer | Opaque | Scalar, offset_bytes: Scalar) -> Opaque:
     """The memory that lies `offset_bytes` past a pointer or a bare address, as a table."""

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
 from llvmlite import ir
 
-from nbdnn.simd.values import Index, Scalar, builder, emit_less, word
+from nbdnn.simd.shape import MOST_BITS
+from nbdnn.simd.values import I64, Index, Scalar, builder, emit_less, word
 from nbdnn.simd.verb import verb
 
 
@@ -45,6 +49,22 @@ def in_range(origin: Scalar, step: Scalar, count: Scalar, size: Scalar) -> tuple
     return least(stop, ceil_divide(origin * -1, step)), stop
 
 
-def is_within(index: Index, start: Scalar, stop: Scalar) -> ir.Value:
-    """Whether start ≤ index < stop, given start ≤ stop, in one comparison."""
-    return builder().icmp_unsigned("<", word(start * -1 + index), word(stop - start))
+@verb
+def bit_range(start: Scalar, stop: Scalar) -> Scalar:
+    """A word whose bits from `start` up to `stop` are set, as far as they lie below `MOST_BITS`."""
+    low, high = (builder().shl(I64(1), word(most(0, least(b, MOST_BITS)))) for b in (start, stop))
+    return Scalar(builder().sub(high, low))
+
+
+def emit_has_bit(bits: Scalar, bit: int) -> ir.Value:
+    return builder().icmp_unsigned("!=", builder().and_(bits.value, I64(1 << bit)), I64(0))
+
+
+@verb
+def pinned(value: Any) -> Any:
+    """The same scalar or pointer, computed here in a register, with its origin hidden from LLVM.
+
+    LLVM would turn a chain of additions into dozens of hoisted products, and then spill them.
+    """
+    signature = ir.FunctionType(value.value.type, [value.value.type])
+    return replace(value, value=builder().asm(signature, "", "=r,0", [value.value], False))

@@ -18,7 +18,7 @@ ADDRESS = ir.IntType(64).as_pointer()
 def element_type(dtype: np.dtype) -> ir.Type:
     if dtype.kind == "f":
         return {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
-    return ir.IntType(8 * dtype.itemsize)
+    return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
 
 
 class DescribedType(types.Type):

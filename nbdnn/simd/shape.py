@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MOST_BITS = 63  # in a word that holds a flag for each row or column
+
 
 class Static:
     """Base of frozen dataclasses that a kernel closes over and hands to verbs at compile time."""

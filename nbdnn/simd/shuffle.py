@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.values import Tile, emit_shuffle
+from nbdnn.simd.numba_types import element_type
+from nbdnn.simd.targets import Permute
+from nbdnn.simd.values import Tile, builder, emit_call, emit_shuffle
 from nbdnn.simd.verb import verb
 
 # Shuffles that stay within, or move whole, 16-byte parts are the cheapest on every target.
@@ -57,10 +60,17 @@ def split(whole: Tile, width: int) -> list[Tile]:
     ]
 
 
-def permute(source: Tile, lanes: Sequence[int]) -> Tile:
-    """Each vector with its lanes picked in this order."""
-    picked = [emit_shuffle(register, register, lanes) for register in source.registers]
-    return Tile(replace(source.shape, lanes=len(lanes)), picked)
+def permute(instruction: Permute, source: Tile, numbers: Tile) -> Tile:
+    """Each vector with its lanes picked by integers as wide as its elements."""
+    floats = ir.VectorType(element_type(np.dtype(f"f{instruction.itemsize}")), instruction.lanes)
+
+    def emit_vector(register: ir.Value, picks: ir.Value) -> ir.Value:
+        picked = emit_call(
+            instruction.intrinsic, floats, builder().bitcast(register, floats), picks
+        )
+        return builder().bitcast(picked, register.type)
+
+    return source.map(emit_vector, numbers)
 
 
 @verb

@@ -8,11 +8,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
 import archspec.cpu
 import llvmlite.binding as llvm
 
 from nbdnn.simd import host
+
+
+class Permute(NamedTuple):
+    """An instruction that picks lanes by numbers that are known only at run time."""
+
+    itemsize: int
+    lanes: int
+    intrinsic: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +37,8 @@ class Target:
     attributes: tuple[str, ...] = ()  # for each LLVM function
     triple: str = llvm.get_process_triple()
     fused_multiply_add: bool = True
+    masked_moves: bool = True  # or else they go lane by lane
+    permutes: tuple[Permute, ...] = ()
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
@@ -47,6 +58,16 @@ class Target:
 
 _X86_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
 
+_AVX2_PERMUTES = (
+    Permute(4, 8, "llvm.x86.avx2.permps"),
+    Permute(4, 4, "llvm.x86.avx.vpermilvar.ps"),
+)
+_AVX512_PERMUTES = (
+    Permute(4, 16, "llvm.x86.avx512.permvar.sf.512"),
+    Permute(8, 8, "llvm.x86.avx512.permvar.df.512"),
+    Permute(8, 4, "llvm.x86.avx512.permvar.df.256"),
+)
+
 # Widest first.
 _ROWS = (
     Target(
@@ -56,6 +77,7 @@ _ROWS = (
         registers=32,
         features=(*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
         optional_features=("prfchw", "avx512vbmi", "avx512vnni", "avx512bf16"),
+        permutes=_AVX512_PERMUTES + _AVX2_PERMUTES,
         attributes=('"prefer-vector-width"="512"',),
     ),
     Target(
@@ -65,6 +87,7 @@ _ROWS = (
         registers=16,
         features=_X86_V3,
         optional_features=("prfchw", "avxvnni"),
+        permutes=_AVX2_PERMUTES,
     ),
 )
 
@@ -73,7 +96,14 @@ _ROWS = (
 def _runnable() -> dict[str, Target]:
     family = host.microarchitecture().family.name
     reported = host.reported_features()
-    portable = Target("portable", family, vector_bytes=16, registers=16, fused_multiply_add=False)
+    portable = Target(
+        "portable",
+        family,
+        vector_bytes=16,
+        registers=16,
+        fused_multiply_add=False,
+        masked_moves=False,
+    )
     l1_bytes, l2_bytes = host.data_cache_bytes(1), host.data_cache_bytes(2)
     return {
         row.name: replace(

@@ -1,8 +1,8 @@
 """The verbs that move and multiply register tiles.
 
 Memory is addressed by rows: one pointer for a dense tile, or a pointer per row from `strided` or
-`indexed`. Where a verb takes `count`, only that many elements of each row are touched; where it
-takes `live`, only that many rows.
+`indexed`. Where a verb takes `count`, only that many elements of each row are touched, or only
+those of a `lane_mask`; where it takes `live`, only that many rows.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 
+import numpy as np
 from llvmlite import ir
 
 from nbdnn.simd.index import least, most
@@ -35,6 +36,7 @@ from nbdnn.simd.values import (
 from nbdnn.simd.verb import verb
 
 Rows = Pointer | Sequence[Pointer]
+Count = Index | Tile
 
 
 @verb
@@ -90,12 +92,24 @@ def _vector_type(shape: Shape) -> ir.VectorType:
     return ir.VectorType(element_type(shape.dtype), shape.lanes)
 
 
-def _emit_mask(shape: Shape, vector: int, count: Scalar) -> ir.Value:
+def _emit_mask(shape: Shape, vector: int, count: Count) -> ir.Value:
+    if isinstance(count, Tile):
+        return count.registers[vector]
     # Indices as wide as the elements give a mask in the form that AVX2's masked moves take.
     index = ir.IntType(8 * shape.dtype.itemsize)
     live = most(0, least(count - vector * shape.lanes, shape.lanes))
     limit = emit_splat(builder().trunc(live.value, index), shape.lanes)
     return builder().icmp_signed("<", limit.type(list(range(shape.lanes))), limit)
+
+
+@verb
+def lane_mask(shape: Shape, start: Scalar, stop: Scalar) -> Tile:
+    """The elements of a row from `start` up to `stop`, for use in place of a count."""
+    masks = [
+        builder().and_(builder().not_(_emit_mask(shape, v, start)), _emit_mask(shape, v, stop))
+        for v in range(shape.vectors)
+    ]
+    return Tile(Shape(np.dtype(bool), 1, shape.vectors, shape.lanes), masks)
 
 
 def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir.Value:
@@ -107,7 +121,7 @@ def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir
 
 
 @verb
-def load(shape: Shape, rows: Rows, count: Scalar | None = None, step: Scalar | None = None) -> Tile:
+def load(shape: Shape, rows: Rows, count: Count | None = None, step: Scalar | None = None) -> Tile:
     """Lanes past `count` read as zero. With a `step`, a row's elements lie that far apart."""
     register = _vector_type(shape)
 
@@ -130,7 +144,7 @@ def load(shape: Shape, rows: Rows, count: Scalar | None = None, step: Scalar | N
 def store(
     tile: Tile,
     rows: Rows,
-    count: Scalar | None = None,
+    count: Count | None = None,
     live: Scalar | None = None,
     step: Scalar | None = None,
 ) -> None:

@@ -6,16 +6,16 @@ from typing import Any
 
 from nbdnn.conv.direct.plan import DirectPlan, DirectSpec, Region
 from nbdnn.conv.parts.boxes_kernel import Box, Range, locate
-from nbdnn.conv.parts.packing_kernel import BYTES, pack_chunk, stored_chunk
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows
+from nbdnn.conv.parts.packing_kernel import pack_chunk, stored_chunk
+from nbdnn.conv.parts.product import Output, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.memory import LINE_BYTES
-from nbdnn.runtime.record_types import Table, view
+from nbdnn.runtime.record_types import WORDS, Table, view
 from nbdnn.simd.index import divide, least, most
 from nbdnn.simd.values import WORD, Pointer
 
-WORDS, REGIONS, RUNS = Table(WORD), Table(Region), Table(Run)
+REGIONS, RUNS = Table(Region), Table(Run)
 
 
 @njit
@@ -152,7 +152,7 @@ def direct_kernel(spec: DirectSpec) -> Entry:
             out = dst + (block * plan.dst.block_stride + within)
             for chunk in range(source.chunks):
                 packed = stored_chunk(source, weights, group, panel, chunk)
-                ahead = Ahead(view(BYTES, packed + source.chunk_size, 0), ahead_step)
+                ahead = stream(packed + source.chunk_size, ahead_step)
                 if len(source.packings):
                     plain, packed = packed, view(data, scratch, source.buffer)
                     pack_chunk(source, plain, packed, panel, chunk)

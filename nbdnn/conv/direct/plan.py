@@ -98,13 +98,6 @@ def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
     return Offer(view.with_weights(panels.layout), cycles, schedule=schedule)
 
 
-def _in_range_share(axis: Axis) -> float:
-    """Roughly what share of the taps miss the padding."""
-    reach = max(axis.pad, 0) ** 2 + max(axis.pad_right, 0) ** 2 + axis.pad + axis.pad_right
-    outside = reach / (2 * axis.stride * axis.dilation * axis.dst * axis.kernel)
-    return min(1.0, max(1 - outside, 1 / axis.kernel))
-
-
 def _can_fuse_store(view: Forward, acc: Shape) -> bool:
     """Whether each whole panel covers whole blocks of contiguous channels in dst."""
     block = view.dst.block
@@ -114,16 +107,18 @@ def _can_fuse_store(view: Forward, acc: Shape) -> bool:
 
 
 def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
+    itemsize = view.dtype.itemsize
+    tile_step = acc.rows * acc.fold * itemsize
     if view.src.c != 1:
-        return product.Scout(product.MOST_LEAD, src_step, True)
+        return product.Scout(product.MOST_LEAD, src_step * itemsize, True)
     if view.desc.src.blocks:
-        return product.Scout(acc.rows, acc.rows * acc.fold * view.w.stride, True)
-    return product.Scout(2 * acc.rows, acc.rows * acc.fold, False)
+        return product.Scout(acc.rows, tile_step * view.w.stride, True)
+    return product.Scout(2 * acc.rows, tile_step, False)
 
 
 def _cycles(view: Forward, panels: Panels) -> float:
     acc = panels.acc
-    terms = view.ic * view.taps * prod(map(_in_range_share, view.axes))
+    terms = view.ic * view.taps * prod(axis.in_range_share for axis in view.axes)
     upkeep = _TILE_CYCLES + acc.rows * acc.vectors * (acc.fold - 1) / acc.fold
     per_pixel = terms * product.term_cycles(acc, view.oc) + panels.per_group * upkeep / acc.rows
     return view.groups * view.pixels * per_pixel

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from nbdnn.conv.parts.packing import PanelSource
 from nbdnn.runtime.frontend import njit
-from nbdnn.runtime.record_types import Table, view
+from nbdnn.runtime.record_types import BYTES, view
 from nbdnn.simd.values import Pointer
-
-BYTES = Table(np.dtype(np.uint8))
 
 
 @njit

@@ -62,10 +62,12 @@ class Sums(NamedTuple):
 
 
 class Ahead(NamedTuple):
-    """Bytes to prefetch, and how far to move on with each step."""
+    """Two streams of bytes to prefetch, and how far each moves on with a step."""
 
-    start: Any
-    step: Any
+    first: Any
+    first_step: Any
+    second: Any  # unless a `Scout` takes its place
+    second_step: Any
 
 
 class Output(NamedTuple):
@@ -76,7 +78,7 @@ class Output(NamedTuple):
 
 
 class Scout(NamedTuple):
-    """A prefetch that walks the inputs of the row `lead` rows on, a `step` for each term.
+    """A prefetch that walks the inputs of the row `lead` rows on, `step` bytes for each term.
 
     It carries on from run to run where a row's channels are contiguous, and else `restarts`. The
     table of rows needs `MOST_LEAD` spare entries, whose values do not matter.
@@ -85,7 +87,9 @@ class Scout(NamedTuple):
     lead: int
     step: int
     restarts: bool
-    helps_ahead: bool = False  # Instead it takes every other line of `Ahead`.
+
+
+NO_SCOUT = Scout(0, 0, False)
 
 
 class Batch(NamedTuple):

@@ -19,7 +19,7 @@ from nbdnn.conv.parts.product import (
 )
 from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.record_types import Table, address_of, view
+from nbdnn.runtime.record_types import BYTES, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide
 from nbdnn.simd.shuffle import split, unfold
@@ -50,7 +50,6 @@ def store_output(
 
 def product_kernel(spec: ProductSpec) -> Entry:
     shape, prefetches, fuses = spec.acc, spec.prefetches, spec.epilogue is not None
-    elements, itemsize = Table(shape.dtype), shape.dtype.itemsize
     sums_shape = replace(shape.unfolded, dtype=spec.sums_dtype)
 
     @njit
@@ -64,11 +63,10 @@ def product_kernel(spec: ProductSpec) -> Entry:
         sums: Sums,
         ahead: Ahead,
         output: Output,
-    ) -> int:
-        src_step, weights_step, scout_step = plan.src_step, plan.weights_step, plan.scout.step
-        if plan.scout.helps_ahead:
-            scout_step = ahead.step // itemsize
-        fetch, last = ahead.start, terms.run_count - 1
+    ) -> None:
+        src_step, weights_step, last = plan.src_step, plan.weights_step, terms.run_count - 1
+        fetch, scout = ahead.first, ahead.second
+        scout_step = plan.scout.step if plan.scout.lead else ahead.second_step
         # Sums that go to dst in this very call need only one tile's room, which stays in L1.
         pitch = plan.sums_pitch * ((sums.accumulate > 0) | (output.wanted == 0))
         for member in range(terms.batch):
@@ -78,16 +76,15 @@ def product_kernel(spec: ProductSpec) -> Entry:
                 rows = tile.indexed(shape, src, pixels.rows + first)
                 partial = sums.rows + member * plan.batch.sums + first * pitch
                 accumulate = sums.accumulate
-                later = src + pixels.rows[first + plan.scout.lead * prefetches]
-                scout = later + terms.runs[last].src
-                if plan.scout.helps_ahead:
-                    scout = view(elements, fetch, ahead.step >> 1)
+                later = src + pixels.rows[first + plan.scout.lead]
+                if plan.scout.lead:
+                    scout = view(BYTES, later + terms.runs[last].src, 0)
                 acc = tile.zeros(shape)
                 for index in range(terms.run_count):
                     run = terms.runs[index]
                     offset, line = run.src, weights + run.weights
                     if plan.scout.restarts:
-                        scout = later + offset
+                        scout = view(BYTES, later + offset, 0)
                     for _ in range(run.steps):
                         acc = tile.outer_add(acc, rows, offset, line)
                         offset += src_step
@@ -95,7 +92,7 @@ def product_kernel(spec: ProductSpec) -> Entry:
                         if prefetches:
                             tile.prefetch(fetch)
                             tile.prefetch(scout)
-                            fetch += ahead.step
+                            fetch += ahead.first_step
                             scout += scout_step
                     if run.closes:
                         total = tile.convert(unfold(acc), sums_shape)
@@ -111,14 +108,13 @@ def product_kernel(spec: ProductSpec) -> Entry:
                             tile.store(total, places, None, live)
                         accumulate = 1
                         acc = tile.zeros(shape)
-        return address_of(fetch) - address_of(ahead.start)
 
     data = shape.dtype
     operands = (
         Pixels(data, WORD),
         Terms(data, Run, int, int),
         Sums(spec.sums_dtype, int),
-        Ahead(np.dtype(np.uint8), int),
+        Ahead(BYTES.entry, int, BYTES.entry, int),
         Output(int, data, WORD, data),
     )
     return Entry(multiply, (ProductPlan, int, int, int, *operands), variants=shape.rows)
@@ -134,12 +130,25 @@ def multiply_rows(
     ahead: Ahead,
     output: Output,
 ) -> Ahead:
-    """Multiply `count` rows, in tiles as even as can be. Returns where the prefetch has got to."""
+    """Multiply `count` rows, in tiles as even as can be. Returns where prefetching has got to."""
     tiles = divide(count + product.rows - 1, product.rows)[0]
     live, taller = divide(count, tiles)
-    middle = taller * (live + 1)
+    middle, steps = taller * (live + 1), 0
+    for index in range(terms.run_count):
+        steps += terms.runs[index].steps * terms.batch
     if middle:
-        moved = product.multiply(live + 1, 0, middle, pixels, terms, sums, ahead, output)
-        ahead = Ahead(ahead.start + moved, ahead.step)
-    moved = product.multiply(live, middle, count, pixels, terms, sums, ahead, output)
-    return Ahead(ahead.start + moved, ahead.step)
+        product.multiply(live + 1, 0, middle, pixels, terms, sums, ahead, output)
+    product.multiply(live, middle, count, pixels, terms, sums, after(ahead, taller * steps), output)
+    return after(ahead, tiles * steps)
+
+
+@njit
+def after(ahead: Ahead, steps: int) -> Ahead:
+    first, first_step, second, second_step = ahead
+    return Ahead(first + steps * first_step, first_step, second + steps * second_step, second_step)
+
+
+@njit
+def stream(start: Pointer, step: int) -> Ahead:
+    """One stream to prefetch, whose lines the two prefetches take in turn."""
+    return Ahead(view(BYTES, start, 0), step, view(BYTES, start, step >> 1), step)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from nbdnn.conv.parts.boxes_kernel import Box, Range, locate
-from nbdnn.conv.parts.packing_kernel import BYTES
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows
+from nbdnn.conv.parts.product import Output, Pixels, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.conv.parts.staging import RowMove
 from nbdnn.conv.parts.staging_kernel import clear, is_inside, move_row, stage
 from nbdnn.conv.width.plan import FinishPlan, FinishSpec, WidthPlan, WidthSpec
@@ -119,7 +118,7 @@ def width_kernel(spec: WidthSpec) -> Entry:
                         ),
                         Terms(inputs, plan.runs, len(plan.runs), tiles),
                         Sums(sums + index * plan.oc * plan.sums_pitch, 0),
-                        Ahead(view(BYTES, inputs, 0), 0),
+                        stream(inputs, 0),
                         Output(0, dst, plan.weights_rows, bias),
                     )
                 out = dst + n * plan.dst.n + d * plan.dst.d + h0 * plan.dst.h + w0 * plan.dst.w

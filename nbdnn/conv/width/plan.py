@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product as combinations
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -26,7 +26,7 @@ from nbdnn.conv.forward import (
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import pack_first
-from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run, Scout
+from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
 from nbdnn.conv.parts.staging import RowMove, Spatial, Staging, make_staging, row_move
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
@@ -222,7 +222,7 @@ def _runs(
         return weight, starts[remainders] + b * staged.c + shift
 
     # A run goes along the taps of one phase of w, or along the channels where they are more.
-    apart = w.stride // gcd(w.stride, w.dilation)
+    apart = w.dense_stride
     if view.ic > ceil_div(w.kernel, apart):
         steps = weights_ic, staged.c
         runs = [
@@ -230,12 +230,12 @@ def _runs(
             for tap in combinations(*(range(a.kernel) for a in view.axes))
         ]
     else:
-        steps = apart * weights_w, apart * w.dilation // w.stride
+        steps = apart * weights_w, w.phases
         firsts = combinations(*map(range, (view.ic, d.kernel, h.kernel, min(apart, w.kernel))))
         runs = [(*place(*first), ceil_div(w.kernel - first[3], apart)) for first in firsts]
     width = design.acc.width
     pitch = odd_lines(design.flat_size, view.dtype.itemsize)
-    plan = ProductPlan(*steps, pitch, Scout(0, 0, False), Batch(0, width, width), 0, [])
+    plan = ProductPlan(*steps, pitch, product.NO_SCOUT, Batch(0, width, width), 0, [])
     return plan, product.in_pieces(runs, plan, view.dtype)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from math import gcd, prod
+from math import prod
 from typing import NamedTuple
 
 from nbdnn.conv.forward import Forward
@@ -25,7 +25,8 @@ _MOST_TERMS = 1 << 16
 _MOST_PLANE_POINTS, _MOST_SPAN = 200, 40
 # Sums of transformed terms go to memory this often, which bounds their rounding error.
 _CHUNK_IC = 64
-_ON_THE_FLY_SHARE_OF_L2 = 0.3
+_ON_THE_FLY_SHARE_OF_L2 = 0.6
+_SWEEPING_U_SHARE_OF_L2 = 4.5
 _BLOCK_SHARE_OF_L2 = 0.5
 # Tiles for each pass over a U that lies in L3, and in memory.
 _L3_TILES, _MEMORY_TILES = 24, 54
@@ -45,9 +46,8 @@ class Lattice(NamedTuple):
 
 
 def _lattice(axis: Axis, scheme: Scheme) -> Lattice:
-    phases = axis.dilation // gcd(axis.stride, axis.dilation)
-    tiles = ceil_div(ceil_div(axis.dst, phases), scheme.outputs)
-    return Lattice(axis, scheme.outputs, scheme.stride, scheme.span, phases, tiles)
+    tiles = ceil_div(ceil_div(axis.dst, axis.phases), scheme.outputs)
+    return Lattice(axis, scheme.outputs, scheme.stride, scheme.span, axis.phases, tiles)
 
 
 def _schemes(axes: tuple[Axis, ...], outputs: int) -> Schemes:
@@ -56,7 +56,7 @@ def _schemes(axes: tuple[Axis, ...], outputs: int) -> Schemes:
         raise Skip("needs a kernel larger than one tap")
     found = []
     for axis in axes:
-        stride = axis.stride // gcd(axis.stride, axis.dilation)
+        stride = axis.dense_stride
         most_growth = _MOST_GROWTH ** (1 / sliding)
         too_long = (outputs - 1) * stride + axis.kernel > _MOST_SPAN
         scheme = None if too_long else best_scheme(outputs, axis.kernel, stride, most_growth)
@@ -131,6 +131,12 @@ class Design:
         return max(1, wanted // self.acc.rows) * self.acc.rows
 
     @property
+    def prefetches_u(self) -> bool:
+        """The products prefetch whichever is more to read: U, or src and dst."""
+        data_bytes = self.view.desc.src.nbytes + self.view.desc.dst.nbytes
+        return self.u_bytes > min(data_bytes, self.target.l2_bytes * _SWEEPING_U_SHARE_OF_L2)
+
+    @property
     def blocks(self) -> int:
         return ceil_div(self.tiles, self.block_tiles)
 
@@ -139,7 +145,9 @@ class Design:
         """Whether U is made chunk by chunk in cache: it is not prepared, large and seldom used."""
         view, large = self.view, self.u_bytes > self.target.l2_bytes
         prepared = view.weights.is_any or view.weights.appendix is not None
-        return (X.get("fly") or not prepared) and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
+        return (
+            (X.get("fly") or not prepared) and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
+        )
 
     @cached_property
     def panels(self) -> Panels:

@@ -5,20 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from nbdnn.conv.parts.boxes_kernel import take_part
-from nbdnn.conv.parts.packing_kernel import BYTES
 from nbdnn.conv.parts.product import Ahead, Output, Pixels, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows
+from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.conv.parts.staging_kernel import Triple, clear, is_inside, stage
 from nbdnn.conv.winograd.design import Lattice
-from nbdnn.conv.winograd.plan import Strip, WinogradPlan, WinogradSpec
+from nbdnn.conv.winograd.plan import Strip, Sweep, WinogradPlan, WinogradSpec
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.memory import LINE_BYTES
-from nbdnn.runtime.record_types import Table, view
+from nbdnn.runtime.record_types import BYTES, WORDS, Table, view
 from nbdnn.simd.index import ceil_divide, divide, least
 from nbdnn.simd.values import WORD, Pointer
 
-WORDS, STRIPS = Table(WORD), Table(Strip)
+STRIPS = Table(Strip)
 
 
 @njit
@@ -86,8 +84,14 @@ def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any)
                     slot, within = slot + plan.d.outputs * height * width, 0
 
 
+@njit
+def frontier(sweep: Sweep, tensor: Pointer, first: int, stop: int, panel: int, panels: int) -> Any:
+    progress = first * sweep.per_tile + divide((stop - first) * sweep.per_tile * panel, panels)[0]
+    return view(BYTES, tensor, sweep.lead + progress)
+
+
 def winograd_kernel(spec: WinogradSpec) -> Entry:
-    vector, data, itemsize = spec.vector, Table(spec.vector.dtype), spec.vector.dtype.itemsize
+    vector, data = spec.vector, Table(spec.vector.dtype)
 
     @njit
     def stage_tiles(
@@ -131,14 +135,14 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             strip += 1
 
     @njit
-    def multiply(plan: WinogradPlan, scratch: Any, weights: Pointer, unit: int, tiles: int) -> None:
+    def multiply(
+        plan: WinogradPlan, scratch: Any, weights: Pointer, unit: int, tiles: int, ahead: Ahead
+    ) -> None:
         tables, source, products = plan.tables, plan.weights, plan.products
         v, m = view(data, scratch, tables.v), view(data, scratch, tables.m)
         v_rows, planes = view(WORDS, scratch, tables.v_rows), view(data, scratch, tables.planes)
         u_size, per_call = products.points * source.point_stride, products.points_per_call
         nowhere = Output(0, m, v_rows, m)
-        steps = ceil_divide(tiles, products.product.rows) * products.runs[0].steps
-        ahead_step = least((1 + products.two_lines) * LINE_BYTES, ceil_divide(source.point_size * itemsize, steps))
         # A prepared U gives each point all its chunks at once; otherwise they come one by one.
         together = 1 if source.on_the_fly else source.chunks
         for chunk in range(0, source.chunks, together):
@@ -149,13 +153,15 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 source.transform(packed, u, source.point_size, planes, Guard(u, 0))
             for point in range(0, products.points, per_call):
                 here = u + point * source.point_stride
-                multiply_rows(
+                if products.u_step:
+                    ahead = stream(here + source.point_stride, products.u_step)
+                ahead = multiply_rows(
                     products.product,
                     tiles,
                     Pixels(v + point * products.v_point, v_rows),
                     Terms(here, products.runs + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
-                    Ahead(view(BYTES, here + source.point_stride, 0), ahead_step),
+                    ahead,
                     nowhere,
                 )
 
@@ -188,7 +194,13 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             scales = weights + source.scales + group * source.scales_pitch
             transform_inputs(plan, scratch, src, scales, group)
         unit = group * source.panels + panel
-        multiply(plan, scratch, weights, unit, stop - first)
+        ahead = Ahead(
+            frontier(plan.src_sweep, src, first, stop, panel, source.panels),
+            plan.src_sweep.step,
+            frontier(plan.dst_sweep, dst, first, stop, panel, source.panels),
+            plan.dst_sweep.step,
+        )
+        multiply(plan, scratch, weights, unit, stop - first, ahead)
 
         channel = group * plan.oc + panel * source.columns
         stop_channel = least(channel + source.columns, (group + 1) * plan.oc)
@@ -207,7 +219,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                         Pixels(staged, fallback.rows),
                         Terms(packed, fallback.runs, len(fallback.runs), 1),
                         Sums(sums, 0),
-                        Ahead(view(BYTES, packed, 0), 0),
+                        stream(packed, 0),
                         Output(0, m, dst_rows, m),
                     )
                 else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product as combinations
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from nbdnn.conv.forward import Addressing, forward_view, pointers
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
-from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run, Scout
+from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
 from nbdnn.conv.parts.staging import Spatial, Staging, make_staging
 from nbdnn.conv.parts.store import store_call
 from nbdnn.conv.winograd.design import Design, Lattice
@@ -29,6 +29,7 @@ from nbdnn.conv.winograd.transform import (
     temporary_vectors,
 )
 from nbdnn.dispatch.offer import Offer
+from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
@@ -92,12 +93,23 @@ class Products(NamedTuple):
     product: Product
     points: int
     points_per_call: int
-    two_lines: bool
+    u_step: int  # in bytes, if the next point of U is prefetched
     v_tile: int
     v_point: int
     m_tile: int
     m_point: int
     runs: list[Run]  # one for each chunk
+
+
+class Sweep(NamedTuple):
+    """Blocks go through a channels-last tensor from end to end, so the products can prefetch it.
+
+    They keep a row of tiles ahead. Sizes are in bytes; `step` is for each step of a product.
+    """
+
+    lead: int = 0
+    per_tile: int = 0
+    step: int = 0
 
 
 class Fallback(NamedTuple):
@@ -131,6 +143,8 @@ class WinogradPlan(NamedTuple):
     weights: Weights
     products: Products
     fallback: Fallback
+    src_sweep: Sweep
+    dst_sweep: Sweep
     tables: Tables
 
 
@@ -152,25 +166,18 @@ def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
 
 def _products(design: Design, tiles: int) -> Products:
     view, acc, panels, points = design.view, design.acc, design.panels, design.points
-    if X.get("vl", 0) == 0:
-        v_tile = design.padded_ic
-        v_point = odd_lines(tiles * v_tile, view.dtype.itemsize)
-    elif X.get("vl") == 1:
-        v_point = design.padded_ic
-        v_tile = odd_lines(points * v_point, view.dtype.itemsize)
-    if X.get("ml", 1) == 0:
-        m_tile = acc.unfolded.width
-        m_point = odd_lines(tiles * m_tile, view.dtype.itemsize)
-    else:
-        m_point = acc.unfolded.width
-        m_tile = odd_lines(points * m_point, view.dtype.itemsize)
-    two_lines = X.get("two", ceil_div(tiles, acc.rows) < acc.vectors)
-    point_size = design.derived.point_size
+    itemsize, point_size = view.dtype.itemsize, design.derived.point_size
+    # Each transform walks one tile's points in order; the jumps fall to the products, which have time.
+    v_point, m_point = design.padded_ic, acc.unfolded.width
+    v_tile, m_tile = (odd_lines(points * pitch, itemsize) for pitch in (v_point, m_point))
+    u_step = 0
+    if design.prefetches_u:
+        u_step = min(2 * LINE_BYTES, ceil_div(acc.width * itemsize, ceil_div(tiles, acc.rows)))
     plan = ProductPlan(
         src_step=acc.fold,
         weights_step=acc.width,
         sums_pitch=m_tile,
-        scout=Scout(acc.rows, acc.rows * acc.fold, False, two_lines),
+        scout=product.NO_SCOUT,
         batch=Batch(v_point, design.derived.point_stride, m_point),
         dst_block_stride=0,
         values=[],
@@ -187,8 +194,20 @@ def _products(design: Design, tiles: int) -> Products:
     small = design.u_bytes < design.target.l2_bytes * _SMALL_U_SHARE_OF_L2
     multiply = product.make_product(ProductSpec(acc, view.dtype), plan)
     return Products(
-        multiply, points, points if small else 1, two_lines, v_tile, v_point, m_tile, m_point, runs
+        multiply, points, points if small else 1, u_step, v_tile, v_point, m_tile, m_point, runs
     )
+
+
+def _sweep(
+    design: Design, tensor: MemoryDesc, strides: Addressing, reach: tuple[int, ...]
+) -> Sweep:
+    view, acc = design.view, design.acc
+    if tensor.blocks or strides.c != 1 or view.groups > 1 or tensor.size != prod(tensor.shape):
+        return Sweep()
+    per_tile = tensor.nbytes // design.tiles
+    steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows
+    lead = next((n * s for n, s in zip(reach, strides[-3:]) if n > 1), 0) * view.dtype.itemsize
+    return Sweep(lead, per_tile, min(LINE_BYTES, ceil(per_tile / steps)))
 
 
 @lru_cache(maxsize=32)
@@ -209,7 +228,7 @@ def _fallback(schemes: Schemes, panels: Panels, staged: Addressing) -> Fallback:
         for first in range(0, ic, panels.chunk_ic)
         for index, tap in enumerate(taps)
     )
-    plan = ProductPlan(acc.fold, acc.width, acc.unfolded.width, Scout(0, 0, False), Batch(), 0, [])
+    plan = ProductPlan(acc.fold, acc.width, acc.unfolded.width, product.NO_SCOUT, Batch(), 0, [])
     return Fallback(
         product.make_product(ProductSpec(acc, acc.dtype), plan),
         [offset(*output) for output in outputs],
@@ -284,7 +303,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         and (view.groups == 1 or not view.desc.src.blocks or view.ic % src.block == 0),
         staging=make_staging(view, engine.target, steps, staged, view.ic, strip_span),
         staged_size=d.span * staged.d,
-        from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes), X.get("lead",2) * w.outputs * w.stride * src_strides.w)),
+        from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes))),
         from_staged=Call(inputs, TransformPlan(staged_strides, v_strides, probes(schemes))),
         to_sums=Call(TransformSpec("outputs", schemes, dtype, acc.lanes), to_sums),
         store=store_call(view, engine.target, acc.columns, dtype),
@@ -304,6 +323,10 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         ),
         products=products,
         fallback=_fallback(schemes, panels, staged),
+        src_sweep=_sweep(design, view.desc.src, src, (d.span, h.span, tiles * w.span)),
+        dst_sweep=_sweep(
+            design, view.desc.dst, view.dst, (d.outputs, h.outputs, tiles * w.outputs)
+        ),
         tables=tables,
     )
     weights, before = pack_first(view, panels.layout.with_appendix(derived), engine)

@@ -43,7 +43,6 @@ class TransformPlan(NamedTuple):
     src: Strides
     dst: Strides
     probes: list[Probe]
-    lead: int = 0  # how far ahead of each input to prefetch
 
 
 class Guard(NamedTuple):

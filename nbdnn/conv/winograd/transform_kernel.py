@@ -31,7 +31,7 @@ def _matrices(spec: TransformSpec) -> list[np.ndarray]:
 
 
 @verb
-def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile, lead: Scalar) -> Tile:
+def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile) -> Tile:
     """Transform along w and h, between grids given as (start, h stride, w stride)."""
     _, along_h, along_w = _matrices(spec)
     rows = []
@@ -39,8 +39,6 @@ def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile, lead:
         places = [src[0] + src[1] * h + src[2] * w for w in range(along_w.shape[1])]
         row = [tile.load(peak.shape, place) for place in places]
         if spec.operand == "inputs":
-            for place in places[: spec.schemes[2].outputs * spec.schemes[2].stride * X.get("kp", 1)]:
-                tile.prefetch(place + lead)
             peak = raise_peak(peak, Tile.of_rows(peak.shape, [value.registers for value in row]))
         rows.append(emit_linear(along_w, row))
     for w, column in enumerate(zip(*rows)):
@@ -114,11 +112,11 @@ def transform_kernel(spec: TransformSpec) -> Entry:
         for channel in range(0, channels, lanes):
             source, target, peak = src + src_offset, dst + dst_offset, tile.zeros(vector)
             if depth == 1:
-                peak = transform_plane(spec, (source, src_h, src_w), (target, dst_h, dst_w), peak, plan.lead)
+                peak = transform_plane(spec, (source, src_h, src_w), (target, dst_h, dst_w), peak)
             else:
                 for d in range(depth):
                     plane = planes + d * height * width * lanes, width * lanes, lanes
-                    peak = transform_plane(spec, (source + d * src_d, src_h, src_w), plane, peak, plan.lead)
+                    peak = transform_plane(spec, (source + d * src_d, src_h, src_w), plane, peak)
                 for h in range(height):
                     for w in range(width):
                         line, place = (

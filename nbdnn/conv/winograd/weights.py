@@ -119,7 +119,9 @@ class Derived:
     def chunk_transform(self) -> Call:
         acc, size = self.panels.acc, self.point_size
         taps = dense_strides(tuple(scheme.taps for scheme in self.schemes), size, size)
-        points = dense_strides(tuple(scheme.points for scheme in self.schemes), self.point_stride, size)
+        points = dense_strides(
+            tuple(scheme.points for scheme in self.schemes), self.point_stride, size
+        )
         spec = TransformSpec("weights", self.schemes, acc.dtype, acc.lanes)
         return Call(spec, TransformPlan(taps, points, []))
 
@@ -141,7 +143,13 @@ class Derived:
         refs = [buffer, buffer.moved(self.scales * itemsize)]
         steps = [Step(scales, groups * panels.chunks, threads, panels.chunk_ic * LINE_BYTES, refs)]
         if self.transformed:
-            plan = ChunksPlan(self.chunk_transform(), self.point_size, panels.chunks, prod(kernel), self.points * self.point_stride)
+            plan = ChunksPlan(
+                self.chunk_transform(),
+                self.point_size,
+                panels.chunks,
+                prod(kernel),
+                self.points * self.point_stride,
+            )
             temporary = temporary_vectors(self.schemes) * LINE_BYTES
             refs = [buffer, buffer.moved(self.u * itemsize)]
             steps.append(

@@ -1,4 +1,8 @@
-"""Plans depthwise convolution."""
+"""Depthwise and small-group convolution, with several whole groups along the lanes of a vector.
+
+For a group of several channels, a shuffle first repeats each input channel across the group's
+lanes. It needs contiguous channels, and loses when there are too few to fill a vector.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +11,13 @@ from functools import partial
 from math import gcd
 from typing import NamedTuple
 
+import numpy as np
+
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import DST, GROUP, IC, OC, Addressing, Forward, forward_view, pointers
-from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import pack_first
+from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -20,14 +26,11 @@ from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.targets import Permute, Target
 
-_ROWS = 8
-_MOST_TAPS = 11
+_MOST_ROWS = 14
 _BOX_VECTORS = 4096
 _L1_SHARE = 0.7
-_ITEMS_PER_THREAD = 4
 
 
 class Unit(NamedTuple):
@@ -40,45 +43,28 @@ class Unit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class SweepSpec(Spec):
-    factory = "nbdnn.conv.depthwise.kernel:sweep_kernel"
-    acc: Shape
+class DepthwiseSpec(Spec):
+    factory = "nbdnn.conv.sliding.depthwise_kernel:depthwise_kernel"
+    line: Line
     ic: int
     oc: int
     groups: int  # in a vector
-    stride: int  # in taps
-    taps: int  # along w that are in registers together
-    more_taps: bool  # whether a row of the kernel has several such stretches
-    last_taps: int  # that are left over after them
+    permute: Permute | None
     deep: bool
     masked: bool
-    in_pieces: bool
     epilogue: EpilogueSpec
 
 
-class SweepPlan(NamedTuple):
+class DepthwisePlan(NamedTuple):
     d: Axis
     h: Axis
     w: Axis
     phases: int
     src: Addressing
     dst: Addressing
-    piece_stretches: int
     units: list[Unit]
+    sources: list[int]
     values: list[float]
-
-
-class DepthwisePlan(NamedTuple):
-    sweep: Call
-    rows: int
-    phases: int
-    grid: Grid
-
-
-@dataclass(frozen=True)
-class DepthwiseSpec(Spec):
-    factory = "nbdnn.conv.depthwise.kernel:depthwise_kernel"
-    scalar = True
 
 
 def _groups_in_vector(view: Forward, target: Target) -> int:
@@ -99,83 +85,76 @@ def _groups_in_vector(view: Forward, target: Target) -> int:
     return groups
 
 
-def _spec(view: Forward, target: Target) -> SweepSpec:
-    groups, kernel = _groups_in_vector(view, target), view.w.kernel
-    most_terms = product.piece_steps(view.dtype)
-    if view.ic * view.taps > most_terms * product.MOST_NARROW_PIECES // 2:
-        raise Skip(f"is not accurate enough for sums of {view.ic * view.taps} terms")
+def offer(request: ConvDesc, engine: Engine) -> Offer:
+    view, target = forward_view(request, "direct"), engine.target
+    groups = _groups_in_vector(view, target)
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups * max(view.ic, view.oc))
-    # Beside the sums and the taps, one register holds the input.
-    taps = ceil_div(kernel, ceil_div(kernel, min(_MOST_TAPS, target.registers - min(_ROWS, 8) - 1)))
-    return SweepSpec(
-        acc=Shape(view.dtype, _ROWS, 1, lanes),
+    permute = None
+    if max(view.ic, view.oc) > 1:
+        permute = next((p for p in target.permutes if p[:2] == (view.dtype.itemsize, lanes)), None)
+        if permute is None:
+            raise Skip(f"needs an instruction that permutes {lanes} lanes of {view.desc.src.dtype}")
+    spec = DepthwiseSpec(
+        line=choose_line(view, view.w, target, lanes, _MOST_ROWS),
         ic=view.ic,
         oc=view.oc,
         groups=groups,
-        stride=view.w.stride // gcd(view.w.stride, view.w.dilation),
-        taps=taps,
-        more_taps=kernel >= 2 * taps,
-        last_taps=kernel % taps,
+        permute=permute,
         deep=view.d.kernel > 1,
-        masked=view.groups % groups > 0 or groups * view.oc < lanes,
-        in_pieces=view.ic * view.taps > most_terms,
+        masked=view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes,
         epilogue=view.epilogue,
     )
-
-
-def offer(request: ConvDesc, engine: Engine) -> Offer:
-    view = forward_view(request, "direct")
-    spec = _spec(view, engine.target)
-    layout = view.weights_layout((GROUP, OC, IC), (GROUP, spec.groups), (OC, view.oc))
+    layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
     vectors = view.pixels * ceil_div(view.groups, spec.groups)
     cycles = vectors * (view.ic * view.taps * 0.55 + 4)
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 
 
-def _grid(view: Forward, spec: SweepSpec, units: int, engine: Engine, threads: int) -> Grid:
+def _grid(view: Forward, line: Line, units: int, target: Target, threads: int) -> Grid:
     """Boxes so narrow that the inputs which one row of outputs leaves for the next stay in L1."""
-    vector_bytes = spec.acc.lanes * view.dtype.itemsize
-    room = int(engine.target.l1_bytes * _L1_SHARE) // vector_bytes
-    tap_rows, w = view.d.kernel * view.h.kernel, view.w
-    least_need = tap_rows * ((_ROWS - 1) * spec.stride + w.kernel) + view.ic * view.taps
+    room = int(target.l1_bytes * _L1_SHARE) // (line.acc.lanes * view.dtype.itemsize)
+    tap_rows, rows, w = view.d.kernel * view.h.kernel, line.acc.rows, view.w
+    least_need = tap_rows * ((rows - 1) * line.stride + w.kernel) + view.ic * view.taps
     together = 1 if view.desc.src.blocks else max(1, min(units, room // least_need))
     cut = Cut(units, ceil_div(units, together))
     columns = (room // cut.longest - view.ic * view.taps) // tap_rows
-    phases = w.dilation // gcd(w.stride, w.dilation)
-    longest_row = max(phases, (columns - w.extent) // w.stride // _ROWS) * _ROWS
-    share = view.pixels * cut.parts // (_ITEMS_PER_THREAD * threads) if threads > 1 else view.pixels
-    pixels = max(min(_BOX_VECTORS // cut.longest, share), min(longest_row, w.dst), phases * _ROWS)
+    longest_row = max(w.phases, (columns - w.extent) // w.stride // rows) * rows
+    share = view.pixels * cut.parts // (ITEMS_PER_THREAD * threads) if threads > 1 else view.pixels
+    pixels = max(min(_BOX_VECTORS // cut.longest, share), min(longest_row, w.dst), w.phases * rows)
     return make_grid(view, pixels, longest_row)._replace(units=cut)
 
 
+def _sources(spec: DepthwiseSpec) -> list[int]:
+    """For each input channel of a group, the lane in which each output lane finds it; as words."""
+    acc = spec.line.acc
+    groups = np.minimum(np.arange(acc.lanes) // spec.oc, spec.groups - 1)
+    lanes = np.arange(spec.ic)[:, None] + groups * spec.ic
+    numbers = np.resize(lanes, max(2, lanes.size)).astype(f"i{acc.dtype.itemsize}")
+    return numbers.view(np.int64).tolist()  # type: ignore[no-any-return]
+
+
 def _schedule(
-    view: Forward, spec: SweepSpec, layout: MemoryDesc, engine: Engine, cycles: float
+    view: Forward, spec: DepthwiseSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
     units = [
         Unit(
-            src=view.desc.src.axis_offset(1, first * view.ic),
-            dst=view.desc.dst.axis_offset(1, first * view.oc),
+            src=view.src.channel(first * view.ic),
+            dst=view.dst.channel(first * view.oc),
             channel=first * view.oc,
             groups=min(spec.groups, view.groups - first),
         )
         for first in range(0, view.groups, spec.groups)
     ]
-    phases = view.w.dilation // gcd(view.w.stride, view.w.dilation)
-    sweep = SweepPlan(
-        *view.axes,
-        phases=phases,
-        src=view.src,
-        dst=view.dst,
-        piece_stretches=product.piece_steps(view.dtype) // spec.taps - 1,
-        units=units,
-        values=view.desc.attributes.values,
+    phases, rows, values = view.w.phases, spec.line.acc.rows, view.desc.attributes.values
+    sweep = Call(
+        spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, _sources(spec), values)
     )
     threads = engine.threads_for(cycles)
-    grid = _grid(view, spec, len(units), engine, threads)
-    call = Call(DepthwiseSpec(), DepthwisePlan(Call(spec, sweep), _ROWS, phases, grid))
+    grid = _grid(view, spec.line, len(units), engine.target, threads)
+    call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, False, grid))
     weights, before = pack_first(view, layout, engine)
-    scratch_bytes = _ROWS * engine.target.vector_bytes
+    scratch_bytes = rows * engine.target.vector_bytes
     step = Step(call, grid.items, threads, scratch_bytes, pointers(view.desc, weights))
     padding = zero_padding_steps(view.desc.dst, DST, engine)
     return Schedule([*before.steps, step, *padding], before.shared_bytes)
