@@ -21,6 +21,7 @@ SECTIONS = {
     "auto": Section(throughput.auto),
     "auto-avx2": Section(throughput.auto_on_avx2, "avx2"),
     "chains": Section(throughput.chains),
+    "choices": Section(throughput.choices),
     "direct": Section(partial(throughput.direct, at_least=0.97)),
     "direct-avx2": Section(partial(throughput.direct, at_least=0.95), "avx2"),
     "plain": Section(throughput.plain),

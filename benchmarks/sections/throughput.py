@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from benchmarks import measure, peers
+from benchmarks.choices import draw_settings, time_implementations
 from benchmarks.entrants import Entrant, Ours, Peer
 from benchmarks.figures import Figure, ratio_figure
 from benchmarks.measure import Timing, summed_ratio
@@ -55,6 +56,16 @@ def chains() -> Iterator[Figure]:
     for suite, goal in _NETWORK_GOALS.items():
         yield ratio_figure(suite, _chain_ratio(suite, _ONEDNN), goal)
     yield ratio_figure("vgg16, against ncnn", _chain_ratio("vgg16", Peer("ncnn")), 1.4)
+
+
+def choices() -> Iterator[Figure]:
+    timed = [[*time_implementations(setting).values()] for setting in draw_settings(200, seed=0)]
+    losses = [times[0] / min(times) for times in timed]
+    share = 100 * sum(loss <= 1.1 for loss in losses) / len(losses)
+    yield Figure(
+        "Problems on which `auto` is within 10% of the best", f"{share:.1f}%", "≥ 95%", share < 95
+    )
+    yield Figure("Its worst choice, against the best", f"{1 / max(losses):.2f}×")
 
 
 def direct(at_least: float) -> Iterator[Figure]:

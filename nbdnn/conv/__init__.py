@@ -4,9 +4,9 @@ from functools import partial
 
 from nbdnn.conv import reference, reordered
 from nbdnn.conv.direct import plan as direct
-from nbdnn.conv.winograd import plan as winograd
 from nbdnn.conv.sliding import depthwise, filter
 from nbdnn.conv.width import plan as width
+from nbdnn.conv.winograd import plan as winograd
 from nbdnn.dispatch.registry import declare
 
 declare(

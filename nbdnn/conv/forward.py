@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import pairwise
+from math import prod
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -107,7 +108,7 @@ class Forward:
     spatial_order: tuple[int, ...]  # the request's axes, outermost in dst first
     positions: tuple[int, ...]  # which of d, h and w each of those became
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype:
         return self.desc.src.numpy_dtype
 
@@ -115,19 +116,25 @@ class Forward:
     def axes(self) -> tuple[Axis, Axis, Axis]:
         return self.d, self.h, self.w
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return self.d.kernel * self.h.kernel * self.w.kernel
 
-    @property
+    @cached_property
     def pixels(self) -> int:
         return self.mb * self.d.dst * self.h.dst * self.w.dst
+
+    @cached_property
+    def data_bytes(self) -> int:
+        """Of src and dst together."""
+        problem = self.desc.problem
+        return (prod(problem.src_shape) + prod(problem.dst_shape)) * self.dtype.itemsize
 
     @cached_property
     def weights(self) -> MemoryDesc:
         return grouped_weights(self.desc)
 
-    @property
+    @cached_property
     def epilogue(self) -> EpilogueSpec:
         return self.desc.attributes.epilogue(self.dtype, self.desc.bias is not None)
 

@@ -37,7 +37,7 @@ class Target:
     attributes: tuple[str, ...] = ()  # for each LLVM function
     triple: str = llvm.get_process_triple()
     fused_multiply_add: bool = True
-    masked_moves: bool = True  # or else they go lane by lane
+    masked_move_cost: int = 1  # in plain moves; without the instruction they go lane by lane
     permutes: tuple[Permute, ...] = ()
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
@@ -102,7 +102,7 @@ def _runnable() -> dict[str, Target]:
         vector_bytes=16,
         registers=16,
         fused_multiply_add=False,
-        masked_moves=False,
+        masked_move_cost=8,
     )
     l1_bytes, l2_bytes = host.data_cache_bytes(1), host.data_cache_bytes(2)
     return {

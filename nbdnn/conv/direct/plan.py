@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, panel_source
+from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, packed_lines, panel_source
 from nbdnn.conv.parts.product import Product
-from nbdnn.conv.parts.store import store_call, store_cycles
+from nbdnn.conv.parts.store import store_call, store_counts
 from nbdnn.dispatch.offer import Offer
-from nbdnn.layouts.reorder_plan import reorder_cycles
 from nbdnn.layouts.window import Axis, Segment, ceil_div
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
+from nbdnn.simd.targets import Target
 
 OC_BLOCKS = (16, 8, 4)
 
@@ -31,7 +32,6 @@ _BOX_PIXELS = 800
 _LEAST_BOX_PIXELS = 48
 _LONGEST_ROW = 128
 _ITEMS_PER_THREAD = 8
-_TILE_CYCLES = 30
 
 
 class Region(NamedTuple):
@@ -91,9 +91,7 @@ class DirectSpec(Spec):
 def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
     view = forward_view(request, "direct")
     panels = choose_panels(view, engine.target, oc_block)
-    cycles = _cycles(view, panels) + store_cycles(view, engine.target)
-    if view.needs_packing(panels.layout):
-        cycles += reorder_cycles(panels.layout)
+    cycles = _cycles(view, panels, engine.target)
     schedule = partial(_schedule, view, panels, engine, cycles)
     return Offer(view.with_weights(panels.layout), cycles, schedule=schedule)
 
@@ -116,12 +114,42 @@ def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
     return product.Scout(2 * acc.rows, tile_step, False)
 
 
-def _cycles(view: Forward, panels: Panels) -> float:
-    acc = panels.acc
-    terms = view.ic * view.taps * prod(axis.in_range_share for axis in view.axes)
-    upkeep = _TILE_CYCLES + acc.rows * acc.vectors * (acc.fold - 1) / acc.fold
-    per_pixel = terms * product.term_cycles(acc, view.oc) + panels.per_group * upkeep / acc.rows
-    return view.groups * view.pixels * per_pixel
+def _cycles(view: Forward, panels: Panels, target: Target) -> float:
+    acc, units, boxes = panels.acc, view.groups * panels.per_group, view.pixels / _BOX_PIXELS + 0.5
+    taps = view.taps * prod(axis.in_range_share for axis in view.axes)
+    steps = view.ic * taps / acc.fold
+    # Each region is tiled by itself, so those at the borders leave short tiles.
+    regions = prod(
+        min(
+            a.dst,
+            1
+            + (a.kernel > 1) * ceil_div(max(0, a.pad) + max(0, a.pad_right), a.stride * a.dilation),
+        )
+        for a in view.axes
+    )
+    regions = min(view.pixels, regions + (boxes - 1) * regions**0.5)
+    tiles = view.pixels / acc.rows + regions / 2
+    ideal = units * steps * tiles * product.step_cycles(acc, view.pixels / tiles)
+    joined = (
+        view.w.kernel if panels.ic_block == 1 or view.src.w == panels.ic_block * view.src.c else 1
+    )
+    runs = ceil_div(view.ic, panels.ic_block) * taps / joined
+    pieces = -(-steps // product.piece_steps(view.dtype))
+    fused = _can_fuse_store(view, acc)
+    return price(
+        direct_call=1,
+        product=ideal,
+        product_tile=units * tiles,
+        product_run=units * tiles * runs,
+        product_sum=units * view.pixels * acc.vectors * pieces * acc.fold.bit_length(),
+        direct_pixel=view.pixels,
+        direct_listed_run=units * regions * runs,
+        direct_strided_step=units * tiles * steps * (view.src.c != 1),
+        direct_far_line=far_lines(view.data_bytes, target),
+        packed_line=packed_lines(view, panels.layout),
+        awaited_line=awaited_lines(panels.layout.nbytes, ideal, target),
+        **({} if fused else store_counts(view, target)),
+    )
 
 
 def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> Schedule:
@@ -130,7 +158,7 @@ def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> S
     units = view.groups * panels.per_group
     pixels = min(_BOX_PIXELS, max(_LEAST_BOX_PIXELS, view.pixels * units // wanted_items))
     grid = make_grid(view, pixels, _LONGEST_ROW)
-    if 1 < wanted_items and grid.boxes < 4 * wanted_items:
+    if wanted_items > 1 and grid.boxes < 4 * wanted_items:
         # Each thread should keep to its own part of the larger operand.
         boxes_first = view.oc * view.taps > view.pixels
         grid = grid._replace(units=Cut(units, units), boxes_first=boxes_first)

@@ -16,13 +16,14 @@ from nbdnn.conv.parts.product import choose_tile
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_steps
 from nbdnn.layouts.window import ceil_div, round_up
-from nbdnn.runtime.memory import Layout
+from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Target
 
 # A chunk of a panel shares the L2 cache with the next chunk, the box's inputs and its sums.
 _CHUNK_SHARE_OF_L2 = 0.3
+_PACKING_LINES = 32  # What starting to pack is worth.
 _MOST_REPEATED_PACKINGS = 2
 
 
@@ -89,6 +90,13 @@ def make_panels(view: Forward, acc: Shape, ic_block: int, most_ic: int) -> Panel
     )
     count = ceil_div(view.oc, acc.columns)
     return Panels(acc, count, ic_block, chunk_ic, ceil_div(view.ic, chunk_ic), layout)
+
+
+def packed_lines(view: Forward, layout: MemoryDesc) -> float:
+    """The cache lines of weights that each call must pack."""
+    if not view.needs_packing(layout):
+        return 0
+    return _PACKING_LINES + layout.nbytes / LINE_BYTES
 
 
 def pack_first(view: Forward, layout: MemoryDesc, engine: Engine) -> tuple[Ref, Schedule]:

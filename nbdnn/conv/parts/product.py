@@ -151,9 +151,15 @@ def sums_dtype(dtype: np.dtype, pieces: int) -> np.dtype:
     return np.dtype(np.float64) if dtype.kind == "f" and pieces > MOST_NARROW_PIECES else dtype
 
 
-def step_cycles(acc: Shape, rows: int) -> float:
-    loads = rows + acc.vectors + 1
+def step_cycles(acc: Shape, rows: float) -> float:
+    loads = rows + acc.vectors + 2
     return max(rows * acc.vectors / _PIPES, loads / _LOADS, _LATENCY) + _STEP_UPKEEP
+
+
+def rows_cycles(acc: Shape, rows: float) -> float:
+    """One step for each tile that `rows` rows are cut into."""
+    tiles = -(-rows // acc.rows)
+    return tiles * step_cycles(acc, rows / tiles)
 
 
 def term_cycles(acc: Shape, columns: int) -> float:

@@ -13,6 +13,8 @@ from nbdnn.layouts.moves import MovePlan, MoveSpec, choose_move
 from nbdnn.runtime.spec import Call
 from nbdnn.simd.targets import Target
 
+_CALL_CYCLES = 20
+
 
 class Spatial(NamedTuple):
     d: int
@@ -71,6 +73,3 @@ def staging_loops(
         Loop(min(channels, view.src.block), view.src.c, staged.c),
         Loop(pixels, step.w * view.src.w, staged.w),
     )
-
-
-_CALL_CYCLES = 20

@@ -18,9 +18,6 @@ from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.targets import Target
 
-# Cycles for each vector of sums.
-_CYCLES = {"channels": 1.5, "width": 6.0, "nothing": 60.0}
-
 
 class StorePlan(NamedTuple):
     dst: Addressing
@@ -52,6 +49,7 @@ def store_call(view: Forward, target: Target, columns: int, sums_dtype: np.dtype
     return Call(StoreSpec(contiguous, lanes, vectors, sums_dtype, view.epilogue), plan)
 
 
-def store_cycles(view: Forward, target: Target) -> float:
-    vectors = view.groups * -(-view.oc // target.lanes(view.dtype.itemsize))
-    return view.pixels * vectors * _CYCLES[view.dst.contiguous]
+def store_counts(view: Forward, target: Target) -> dict[str, float]:
+    lanes = target.lanes(view.dtype.itemsize)
+    together = min(lanes, view.dst.block) if view.desc.dst.blocks else lanes
+    return {"store_" + view.dst.contiguous: view.pixels * view.groups * -(-view.oc // together)}

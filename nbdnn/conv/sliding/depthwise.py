@@ -8,15 +8,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import DST, GROUP, IC, OC, Addressing, Forward, forward_view, pointers
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import pack_first
+from nbdnn.conv.parts.packing import pack_first, packed_lines
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
@@ -106,7 +107,16 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     )
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
     vectors = view.pixels * ceil_div(view.groups, spec.groups)
-    cycles = vectors * (view.ic * view.taps * 0.55 + 4)
+    lines = vectors * view.ic * prod(axis.kernel * axis.in_range_share for axis in (view.d, view.h))
+    ideal, loads, tiles = spec.line.counts(view.w)
+    cycles = price(
+        depthwise_call=1,
+        depthwise_product=lines * ideal,
+        depthwise_load=(lines * loads + vectors) * (target.masked_move_cost if spec.masked else 1),
+        depthwise_line=(lines + vectors) * tiles,
+        depthwise_far_line=far_lines(view.data_bytes, target),
+        packed_line=packed_lines(view, layout),
+    )
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 

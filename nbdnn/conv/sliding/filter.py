@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import GROUP, IC, OC, Addressing, Forward, forward_view, pointers
 from nbdnn.conv.parts.boxes import Cut, Grid
-from nbdnn.conv.parts.packing import pack_first
+from nbdnn.conv.parts.packing import pack_first, packed_lines
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
@@ -71,15 +72,19 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         choose_line(view, view.h, target, lanes, _MOST_ROWS), interleaved, view.epilogue
     )
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, interleaved))
-    vectors = (
-        view.pixels
-        / view.w.dst
-        * ceil_div(view.w.dst, lanes // interleaved)
-        * view.groups
-        * view.oc
-        / interleaved
+    rows = view.pixels // view.w.dst * view.groups * view.oc // interleaved
+    vectors = rows * ceil_div(view.w.dst, lanes // interleaved)
+    lines = vectors * view.ic * view.d.kernel * view.d.in_range_share * view.w.kernel
+    ideal, loads, tiles = spec.line.counts(view.h)
+    cycles = price(
+        filter_call=1,
+        filter_product=lines * ideal,
+        filter_load=(lines * loads + vectors) * target.masked_move_cost,
+        filter_line=lines * tiles,
+        filter_tile=vectors * tiles,
+        filter_far_line=far_lines(view.data_bytes, target),
+        packed_line=packed_lines(view, layout),
     )
-    cycles = vectors * (view.ic * view.taps * 0.6 + 4)
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 

@@ -27,12 +27,14 @@ class Line(Static):
     last_taps: int  # that are left over after them
     in_pieces: bool  # whether sums are long enough to need it
 
-    def cycles(self, axis: Axis) -> tuple[float, float]:
-        """The multiply-adds and the loads for each output and line of taps."""
+    def counts(self, axis: Axis) -> tuple[float, float, float]:
+        """For each output and line of taps: ideal cycles, vector loads, and tiles."""
         phase = ceil_div(axis.dst, axis.phases)
         live = phase / ceil_div(phase, self.acc.rows)
         columns = min(live * self.taps, (live - 1) * self.stride + self.taps) + self.taps
-        return axis.kernel * axis.in_range_share, ceil_div(axis.kernel, self.taps) * columns / live
+        # With few outputs, each multiply-add waits for the one before.
+        cycles = axis.kernel * axis.in_range_share * max(1 / 2, 3 / live)
+        return cycles, ceil_div(axis.kernel, self.taps) * columns / live, 1 / live
 
 
 def choose_line(view: Forward, axis: Axis, target: Target, lanes: int, most_rows: int) -> Line:

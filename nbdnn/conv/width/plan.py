@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import (
     DST,
     GROUP,
     IC,
     OC,
-    WEIGHTS,
     Addressing,
     Forward,
     data_ref,
@@ -25,9 +25,17 @@ from nbdnn.conv.forward import (
 )
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import pack_first
+from nbdnn.conv.parts.packing import pack_first, packed_lines
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
-from nbdnn.conv.parts.staging import RowMove, Spatial, Staging, make_staging, row_move
+from nbdnn.conv.parts.staging import (
+    RowMove,
+    Spatial,
+    Staging,
+    make_staging,
+    row_move,
+    row_move_cycles,
+    staging_loops,
+)
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.boxes import Loop
@@ -182,14 +190,55 @@ class Design:
     def flat_size(self) -> int:
         return round_up((self.box.h - 1) * self.staged.h + self.box.w, self.acc.width)
 
-    def cycles(self) -> float:
-        view, acc, grid = self.view, self.acc, self.grid
-        slices = view.mb * view.d.dst * grid.h.parts * grid.w.parts
-        steps = (
-            slices * self.flat_size / acc.width * view.ic * view.taps * ceil_div(view.oc, acc.rows)
+    @property
+    def through_planes(self) -> bool:
+        return self.view.dst.w != 1 or bool(self.view.desc.dst.blocks)
+
+    @property
+    def strides(self) -> Spatial:
+        return Spatial(*(axis.stride for axis in self.view.axes))
+
+    def outward_loops(self, pitch: int) -> tuple[Loop, Loop]:
+        """The channels and pixels of a row that goes from planes to dst."""
+        view, channels = self.view, self.grid.units.longest * self.view.oc
+        # Interleaving writes every field, so it is only for channels that always move together.
+        if self.grid.units.parts > 1 or view.desc.dst.blocks:
+            channels = max(channels, self.acc.lanes)
+        return Loop(channels, pitch, view.dst.c), Loop(self.box.w, 1, view.dst.w)
+
+    def cycles(self, layout: MemoryDesc) -> float:
+        view, acc, grid, staged, target = self.view, self.acc, self.grid, self.staged, self.target
+        columns = view.mb * grid.h.parts * grid.w.parts
+        slices, boxes = columns * view.d.dst, columns * grid.d.parts * grid.units.parts
+        tiles = view.groups * slices * self.flat_size / acc.width * ceil_div(view.oc, acc.rows)
+        terms, phases = view.ic * view.taps, prod(map(len, self.remainders))
+        ideal = tiles * terms * acc.vectors * view.oc / ceil_div(view.oc, acc.rows) / 2
+        loops = staging_loops(view, self.strides, staged, staged.block, staged.h)
+        rows = boxes * phases * (self.box.d + _halo(view.d)) * staged.d / staged.h
+        moves = rows * row_move_cycles(view, target, *loops) * staged.block / loops[0].size
+        if self.through_planes:
+            blocks = ceil_div(grid.units.longest * view.oc, view.dst.block)
+            channels, pixels = self.outward_loops(self.flat_size)
+            row = row_move_cycles(
+                view, target, channels._replace(size=channels.size // blocks), pixels
+            )
+            moves += slices * grid.units.parts * self.box.h * blocks * row
+        results = (
+            view.groups * view.oc * slices * self.box.h * (ceil_div(self.box.w, acc.lanes) + 1)
         )
-        step = max(acc.rows * acc.vectors / 2, acc.vectors * 1.1)
-        return view.groups * (steps * step + view.pixels / acc.lanes * (view.ic + view.oc) * 8)
+        return price(
+            width_call=1,
+            width_product=ideal,
+            width_load=tiles * terms * acc.vectors,
+            product_tile=tiles,
+            product_run=tiles * terms / max(view.ic, view.w.kernel / view.w.dense_stride),
+            width_slice=view.groups * slices + boxes * phases,
+            width_vector=results + boxes * self.staged_size / acc.lanes / 2,
+            move=moves,
+            width_far_line=far_lines(view.data_bytes, target),
+            packed_line=packed_lines(view, layout),
+            awaited_line=awaited_lines(layout.nbytes, ideal, target),
+        )
 
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
@@ -200,7 +249,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     layout = view.weights
     if layout.is_any or layout.blocks:
         layout = view.weights_layout((GROUP, OC, IC))
-    cycles = design.cycles()
+    cycles = design.cycles(layout)
     schedule = partial(_schedule, design, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 
@@ -251,16 +300,10 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     sums_dtype = product.sums_dtype(view.dtype, sum(run.closes for run in runs))
     pitch, channels = product_plan.sums_pitch, grid.units.longest * view.oc
 
-    through_planes = view.dst.w != 1 or bool(view.desc.dst.blocks)
+    through_planes = design.through_planes
     reads_dst = through_planes and view.desc.attributes.reads_dst
-    # Interleaving writes every field, so it is only for channels that always move all together.
-    whole = grid.units.parts == 1 and not view.desc.dst.blocks
-    together = channels if whole else max(channels, acc.lanes)
-    nothing = RowMove(NO_CALL, False)
-    to_dst = Loop(together, pitch, view.dst.c), Loop(design.box.w, 1, view.dst.w)
-    from_dst = (
-        Loop(size, dst, src) for size, src, dst in (to_dst[0]._replace(size=channels), to_dst[1])
-    )
+    nothing, to_dst = RowMove(NO_CALL, False), design.outward_loops(pitch)
+    from_dst = Loop(channels, view.dst.c, pitch), Loop(design.box.w, view.dst.w, 1)
     finish_strides = (pitch, staged.h) if through_planes else (view.dst.c, view.dst.h)
     vector = Shape(view.dtype, 1, 1, acc.lanes)
 
@@ -270,14 +313,13 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
         sums=scratch.reserve((channels * pitch + acc.lanes) * sums_dtype.itemsize),
         planes=scratch.reserve(through_planes * channels * pitch * itemsize),
     )
-    strides = Spatial(*(axis.stride for axis in view.axes))
     plan = WidthPlan(
         *view.axes,
         ic=view.ic,
         oc=view.oc,
         halo=Spatial(*map(_halo, view.axes)),
         phases=phases,
-        staging=make_staging(view, target, strides, staged, staged.block, staged.h),
+        staging=make_staging(view, target, design.strides, staged, staged.block, staged.h),
         product=product.make_product(ProductSpec(acc, sums_dtype, prefetches=False), product_plan),
         tile_width=acc.width,
         weights_group=layout.strides[GROUP],

@@ -7,13 +7,18 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
+from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.forward import Forward
 from nbdnn.conv.parts import product
-from nbdnn.conv.parts.packing import Panels, make_panels
+from nbdnn.conv.parts.packing import Panels, make_panels, packed_lines
+from nbdnn.conv.parts.staging import row_move_cycles
+from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.scheme import Scheme, best_scheme
 from nbdnn.conv.winograd.transform import MOST_WINDOWS, Schemes
 from nbdnn.conv.winograd.weights import Derived
 from nbdnn.dispatch.offer import Skip
+from nbdnn.layouts.boxes import Loop
+from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.simd.targets import Target
 
@@ -98,11 +103,11 @@ class Design:
     def points(self) -> int:
         return prod(scheme.points for scheme in self.schemes)
 
-    @property
+    @cached_property
     def lanes(self) -> int:
         return self.target.lanes(self.view.dtype.itemsize)
 
-    @property
+    @cached_property
     def padded_ic(self) -> int:
         return round_up(self.view.ic, self.lanes)
 
@@ -113,7 +118,7 @@ class Design:
         tiles = [product.choose_tile(self.target, view.dtype, view.oc, g, True) for g in granules]
         return min(tiles, key=lambda acc: product.term_cycles(acc, view.oc) * (1 + acc.fold / 20))
 
-    @property
+    @cached_property
     def u_bytes(self) -> int:
         view = self.view
         return self.points * view.ic * round_up(view.oc, self.acc.columns) * view.dtype.itemsize
@@ -133,8 +138,9 @@ class Design:
     @property
     def prefetches_u(self) -> bool:
         """The products prefetch whichever is more to read: U, or src and dst."""
-        data_bytes = self.view.desc.src.nbytes + self.view.desc.dst.nbytes
-        return self.u_bytes > min(data_bytes, self.target.l2_bytes * _SWEEPING_U_SHARE_OF_L2)
+        return self.u_bytes > min(
+            self.view.data_bytes, self.target.l2_bytes * _SWEEPING_U_SHARE_OF_L2
+        )
 
     @property
     def blocks(self) -> int:
@@ -145,9 +151,7 @@ class Design:
         """Whether U is made chunk by chunk in cache: it is not prepared, large and seldom used."""
         view, large = self.view, self.u_bytes > self.target.l2_bytes
         prepared = view.weights.is_any or view.weights.appendix is not None
-        return (
-            (X.get("fly") or not prepared) and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
-        )
+        return not prepared and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
 
     @cached_property
     def panels(self) -> Panels:
@@ -168,8 +172,9 @@ class Design:
     @cached_property
     def reads_in_place(self) -> bool:
         """Whether tiles within the image can be transformed from src as it lies."""
-        src = self.view.src
-        return src.c == 1 and self.view.ic % self.lanes == 0 and src.block % self.lanes == 0
+        view, src = self.view, self.view.src
+        aligned = view.groups == 1 or not view.desc.src.blocks or view.ic % src.block == 0
+        return src.c == 1 and view.ic % self.lanes == 0 and src.block % self.lanes == 0 and aligned
 
     @cached_property
     def strip_tiles(self) -> int:
@@ -179,8 +184,68 @@ class Design:
             return 1
         return max(1, (2 * self.lanes - w.span) // (w.outputs * w.stride) + 1)
 
+    @cached_property
+    def layout(self) -> MemoryDesc:
+        return self.panels.layout.with_appendix(self.derived)
+
+    @property
+    def strip_span(self) -> int:
+        w = self.schemes[2]
+        return (self.strip_tiles - 1) * w.outputs * w.stride + w.span
+
+    def _staging_cycles(self) -> float:
+        view, (d, h, _), pitch = self.view, self.schemes, self.padded_ic
+        inside = prod(
+            max(0, 1 - ((a.pad > 0) + (a.kernel > 1)) / lattice.tiles)
+            for a, lattice in zip(view.axes, self.lattices)
+        )
+        row_tiles = self.lattices[2].tiles
+        strips = self.tiles / row_tiles * ceil_div(row_tiles, self.strip_tiles)
+        span = min(self.strip_span, view.w.src)
+        channels = min(view.ic, view.src.block)
+        loops = Loop(channels, view.src.c, 1), Loop(span, view.w.dilation * view.src.w, pitch)
+        row = row_move_cycles(view, self.target, *loops) * view.ic / channels
+        row += self.strip_span * pitch / self.lanes * (1 - inside)
+        return strips * (1 - inside * self.reads_in_place) * d.span * h.span * row
+
     def cycles(self) -> float:
-        view, acc, points = self.view, self.acc, self.points
-        products = view.ic * product.term_cycles(acc, view.oc)
-        vectors = (self.padded_ic + self.panels.per_group * acc.unfolded.width) / self.lanes
-        return view.groups * (self.tiles * points * (products + 4 * vectors) + self.u_bytes / 30)
+        view, acc, target, panels = self.view, self.acc, self.target, self.panels
+        units, tiles, rows = (
+            view.groups * panels.per_group,
+            view.groups * self.tiles,
+            self.tiles / self.blocks,
+        )
+        products = units * self.blocks * self.points
+        ideal = products * ceil_div(view.ic, acc.fold) * product.rows_cycles(acc, rows)
+        row_tiles = units * self.points * ceil_div(self.tiles, acc.rows)
+        inputs = tiles * self.points * self.padded_ic / self.lanes
+        outputs = units * self.tiles * self.points * acc.unfolded.vectors
+        block_bytes = (
+            min(self.tiles, self.block_tiles)
+            * self.points
+            * (self.padded_ic + acc.columns)
+            * acc.dtype.itemsize
+        )
+        u_bytes, transforms = view.groups * self.u_bytes, 0
+        if view.needs_packing(self.layout):
+            transforms = self.blocks if self.on_the_fly else 1
+        kept_bytes = panels.layout.nbytes if self.on_the_fly else u_bytes
+        return price(
+            winograd_call=1,
+            product=ideal,
+            product_tile=row_tiles,
+            product_run=row_tiles * panels.chunks,
+            product_sum=outputs * panels.chunks * acc.fold * acc.fold.bit_length(),
+            winograd_tile=tiles + units * self.tiles,
+            winograd_input=inputs,
+            winograd_output=outputs,
+            winograd_spilled=(inputs + outputs)
+            * min(2, (block_bytes + min(self.u_bytes, block_bytes)) / target.l2_bytes),
+            winograd_weight=transforms * u_bytes / target.vector_bytes,
+            winograd_far_line=far_lines(view.data_bytes, target),
+            move=view.groups * self._staging_cycles(),
+            packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),
+            awaited_line=awaited_lines(kept_bytes, ideal, target)
+            + far_lines(kept_bytes / 8, target) * transforms * 8,
+            **store_counts(view, target),
+        )

@@ -8,8 +8,6 @@ from itertools import product as combinations
 from math import ceil, prod
 from typing import NamedTuple
 
-import numpy as np
-
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, forward_view, pointers
 from nbdnn.conv.parts import product
@@ -158,9 +156,10 @@ def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
     view = forward_view(request, "winograd")
     design = Design.of(view, engine.target, outputs)
     cycles = design.cycles()
-    layout = design.panels.layout.with_appendix(design.derived)
     return Offer(
-        view.with_weights(layout), cycles, schedule=partial(_schedule, design, engine, cycles)
+        view.with_weights(design.layout),
+        cycles,
+        schedule=partial(_schedule, design, engine, cycles),
     )
 
 
@@ -250,7 +249,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     products = _products(design, tiles)
 
     d, h, w = schemes
-    strip_span = (design.strip_tiles - 1) * w.outputs * w.stride + w.span
+    strip_span = design.strip_span
     staged_strides = dense_strides((d.span, h.span, strip_span), pitch, pitch)
     staged = Addressing(0, pitch, 0, 1, *staged_strides[:3])
     steps = Spatial(*(axis.dilation for axis in view.axes))
@@ -299,8 +298,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         oc=view.oc,
         sums_pitch=sums_pitch,
         dst=view.dst,
-        reads_in_place=design.reads_in_place
-        and (view.groups == 1 or not view.desc.src.blocks or view.ic % src.block == 0),
+        reads_in_place=design.reads_in_place,
         staging=make_staging(view, engine.target, steps, staged, view.ic, strip_span),
         staged_size=d.span * staged.d,
         from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes))),
@@ -329,7 +327,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         ),
         tables=tables,
     )
-    weights, before = pack_first(view, panels.layout.with_appendix(derived), engine)
+    weights, before = pack_first(view, design.layout, engine)
     call = Call(WinogradSpec(Shape(dtype, 1, 1, lanes)), plan)
     items = view.groups * blocks * panels.per_group
     step = Step(call, items, threads, scratch.nbytes, pointers(view.desc, weights))
