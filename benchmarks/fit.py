@@ -70,7 +70,7 @@ def fit(samples: list[Sample]) -> dict[str, float]:
         shared = np.bincount(problem, errors * closeness) / np.bincount(problem, closeness)
         gaps = _RIVAL_WEIGHT * (errors - shared[problem]) * closeness**0.5
         # The last term keeps a price that no sample bears on where it was.
-        return np.concatenate([errors / 2, gaps, (log_prices - start) / 10])
+        return np.concatenate([errors / 2, gaps, (log_prices - start) / 3])
 
     start = np.log(list(PRICES.values()))
     return dict(zip(PRICES, np.exp(least_squares(residuals, start, loss="soft_l1", f_scale=0.2).x)))
