@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -21,6 +20,7 @@ from nbdnn.api.options import Options
 from nbdnn.api.types import compute_type, default_type
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.geometry import check_bias
+from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
 from nbdnn.layouts.arrays import as_array, ascending
 from nbdnn.layouts.dtypes import is_float
@@ -108,7 +108,7 @@ class ForwardCall:
         )
         whole &= not (options.attributes.reads_dst and is_float(result_type))
         self.dtype = dtype = compute_type(*inputs, result_type, whole)
-        self.options = options
+        self.options, self.has_out = options, out is not None
         result = axes.users(MemoryDesc(problem.dst_shape, result_type, memory_order(logical_src)))
         self.allocate = allocator(result, isinstance(src, MemoryDesc))
         self.src, self.dst = Binding(src, dtype), Binding(out or result, dtype)
@@ -151,8 +151,8 @@ class ForwardCall:
             check_distinct(in_bytes, "out, as bytes,")
 
     @cached_property
-    def run(self) -> Callable[..., None]:
-        return self.pd.create().run
+    def primitive(self) -> Primitive:
+        return self.pd.create()
 
     def result(self, out: Operand | None) -> Operand:
         if out is None:
@@ -171,13 +171,13 @@ class ForwardCall:
             dst = self.dst.buffer(result)
             if not fresh:
                 inputs = self._apart_from(dst, inputs)
-            self.run(*inputs[:2], dst, *inputs[2:])
+            self.primitive.run(*inputs[:2], dst, *inputs[2:])
             return
         desc = self.dst.desc
         staged = (
             converted(result, desc) if self.options.attributes.reads_dst else Tensor.empty(desc)
         )
-        self.run(*inputs[:2], staged.buffer, *inputs[2:])
+        self.primitive.run(*inputs[:2], staged.buffer, *inputs[2:])
         assign(result, staged)
 
     def _apart_from(self, dst: np.ndarray, inputs: list[np.ndarray]) -> list[np.ndarray]:

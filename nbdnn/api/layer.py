@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -14,17 +14,20 @@ from nbdnn.api.explanation import Explanation
 from nbdnn.api.operands import Operand, as_operand, form_of
 from nbdnn.api.options import Padding, parse_options
 from nbdnn.api.overflow import check_integer_range
+from nbdnn.conv.forward import DST, SRC
 from nbdnn.conv.geometry import PerAxis, check_bias
 from nbdnn.dispatch import cache
 from nbdnn.eltwise.attributes import Eltwise, PostOp, Sum
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import reorder
 from nbdnn.runtime import threads
+from nbdnn.runtime.memory import kept_scratch
 from nbdnn.runtime.program import current_engine
+from nbdnn.runtime.shortcut import Shortcut
 from nbdnn.simd.targets import chosen_target
 
 _MOST_CALLS = 32
-_MOST_PACKINGS = 4
+_MOST_PACKINGS = 5
 _PICKLE_FORMAT = 1
 _POST_OPS = {"Eltwise": Eltwise, "Sum": Sum}
 
@@ -32,9 +35,9 @@ _POST_OPS = {"Eltwise": Eltwise, "Sum": Sum}
 class _Bound(NamedTuple):
     call: ForwardCall
     packed: np.ndarray
-    # Set where plain arrays can go straight to the kernel: the primitive, and its bias if any.
-    run: Callable[..., None] | None
-    bias: tuple[np.ndarray, ...]
+    # Set where plain arrays can go straight to the kernel.
+    shortcut: Shortcut | None
+    bias: np.ndarray | None
 
 
 def _frozen_copy(value: Any, argument: str) -> np.ndarray:
@@ -73,6 +76,7 @@ class Convolution:
         if self._bias is not None:
             check_bias(self._bias.shape, shape[0])
         self._calls: dict[tuple[Any, ...], _Bound] = {}
+        self._latest: dict[tuple[Any, ...], _Bound] = {}  # by the shape of src alone
         self._packings: dict[MemoryDesc, np.ndarray] = {}
 
     @property
@@ -86,41 +90,31 @@ class Convolution:
 
     def __call__(self, src: Any, *, out: Operand | None = None) -> Any:
         # This much runs on every call, and small layers take only a microsecond themselves.
-        if type(src) is np.ndarray and (out is None or type(out) is np.ndarray):
-            key = (
-                (src.shape, src.strides, src.dtype),
-                None if out is None else (out.shape, out.strides, out.dtype),
-                chosen_target.get(),
-                threads.chosen_threads,
-                cache.generation,
-            )
-            if bound := self._calls.get(key):
-                call, packed, run, bias = bound
-                if run and out is None:
-                    run(src, packed, result := call.allocate(), *bias)
+        setting = chosen_target.get(), threads.chosen_threads, cache.generation
+        if type(src) is np.ndarray and (bound := self._latest.get((src.shape, setting))):
+            call, packed, shortcut, bias = bound
+            if shortcut and (out is not None or not call.has_out):
+                result = call.allocate() if out is None else out
+                if shortcut.attempt(
+                    shortcut.words, (src, packed, result, bias), kept_scratch.buffer
+                ):
                     return result
-                if run and out.flags.writeable and not np.may_share_memory(src, out):
-                    run(src, packed, out, *bias)
-                    return out
         return self._checked_call(src, out)
 
     def _checked_call(self, src: Any, out: Operand | None) -> Any:
         src, target = as_operand(src, "src"), None if out is None else as_out(out)
-        key = (
-            form_of(src),
-            None if target is None else form_of(target),
-            chosen_target.get(),
-            threads.get_num_threads(),
-            cache.generation,
-        )
+        setting = chosen_target.get(), threads.get_num_threads(), cache.generation
+        key = form_of(src), None if target is None else form_of(target), setting
         bound = self._calls.get(key)
         call = bound.call if bound else self._plan(src, target)
         result = call.result(target)
         if call.dtype == "s64":
             added = target if self._options.attributes.reads_dst else None
             check_integer_range(src, self._weights, self._bias, added)
-        bound = bound or self._bind(key, call)
+        bound = bound or self._bind(key, call, src, result)
         call.compute(src, bound.packed, self._bias, result, fresh=out is None)
+        if bound.shortcut:
+            self._latest[src.shape, setting] = bound
         return result if out is None else out
 
     def _plan(self, src: Operand, out: Operand | None) -> ForwardCall:
@@ -133,22 +127,25 @@ class Convolution:
             current_engine(),
         )
 
-    def _bind(self, key: tuple[Any, ...], call: ForwardCall) -> _Bound:
+    def _bind(self, key: tuple[Any, ...], call: ForwardCall, src: Operand, dst: Operand) -> _Bound:
         layout = call.pd.weights
         packed = self._packings.get(layout)
         if packed is None:
             plain = self._weights.astype(layout.numpy_dtype, copy=False).reshape(layout.shape)
             packed = reorder(plain, layout).buffer
             if len(self._packings) >= _MOST_PACKINGS:
-                self._packings, self._calls = {}, {}
+                self._packings, self._calls, self._latest = {}, {}, {}
             self._packings[layout] = packed
         if len(self._calls) >= _MOST_CALLS:
-            self._calls = {}
+            self._calls, self._latest = {}, {}
         direct = call.dtype != "s64" and all(
             binding.in_place and not binding.desc.offset for binding in (call.src, call.dst)
         )
-        bias = (call.bias.buffer(self._bias),) if call.bias and self._bias is not None else ()
-        self._calls[key] = bound = _Bound(call, packed, call.run if direct else None, bias)
+        shortcut, program = None, call.primitive.program
+        if direct and program and isinstance(src, np.ndarray) and isinstance(dst, np.ndarray):
+            shortcut = Shortcut(program, (src, packed, dst), SRC.array, DST.array)
+        bias = call.bias.buffer(self._bias) if call.bias and self._bias is not None else None
+        self._calls[key] = bound = _Bound(call, packed, shortcut, bias)
         return bound
 
     def explain(self, src: Any, *, out: Operand | None = None) -> Explanation:

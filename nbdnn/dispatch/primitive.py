@@ -31,7 +31,7 @@ class PrimitiveDesc:
 
     def __getattr__(self, role: str) -> MemoryDesc:
         if "desc" in vars(self) and role in self.desc.arguments:
-            return self.desc.arguments[role]  # type: ignore[no-any-return]
+            return self.desc.arguments[role]
         raise AttributeError(f"PrimitiveDesc has no attribute or tensor {role!r}")
 
     def __repr__(self) -> str:
@@ -66,12 +66,13 @@ class Primitive:
         self.nbytes = _PRIMITIVE_BYTES
         # `run` takes the buffers of the arguments, in order, and checks nothing.
         self.run: Callable[..., None] = self._run_function
+        self.program: Program | None = None  # if `run` does nothing else
         if pd.offer.schedule:
-            program = Program(pd.schedule, pd.engine.target)
-            self.run = program.run
-            self.nbytes += 8 * program.words.nbytes
+            self.program = Program(pd.schedule, pd.engine.target)
+            self.run = self.program.run
+            self.nbytes += 8 * self.program.words.nbytes
         if VERBOSE:
-            self.run = _logged(self.run, pd)
+            self.run, self.program = _logged(self.run, pd), None
 
     def _run_function(self, *buffers: np.ndarray) -> None:
         assert self.pd.offer.run

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbdnn.runtime import system
+from nbdnn.runtime import objects, system
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.program import (
     JOB_BYTES,
@@ -20,7 +20,7 @@ from nbdnn.runtime.program import (
     Step,
     WorkerSpec,
 )
-from nbdnn.runtime.record_types import Table, address_of, view
+from nbdnn.runtime.record_types import WORDS, Table, address_of, view
 from nbdnn.runtime.threads import SEAT_WORDS
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
@@ -37,12 +37,7 @@ IDLE, ASLEEP, INVITED, WORKING = range(4)
 SPINS = 8192
 SPINS_PER_YIELD = 256
 
-# Reading these two fields here spares each call a microsecond per array in Python. Both are part
-# of the C interface that compiled extensions rely on.
-ARRAY_DATA = object.__basicsize__ // 8
-TUPLE_ITEMS = tuple.__basicsize__ // 8
-
-WORDS, STEPS, PLANS = Table(WORD), Table(Step), Table(LaunchPlan)
+STEPS, PLANS = Table(Step), Table(LaunchPlan)
 
 
 @njit
@@ -128,8 +123,8 @@ def share(job: Any, seats: Any, items: int) -> None:
 
 @njit
 def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
-    plan = view(PLANS, plan_array[ARRAY_DATA], 0)
-    job = view(WORDS, scratch_array[ARRAY_DATA], 0)
+    plan = view(PLANS, plan_array[objects.DATA], 0)
+    job = view(WORDS, scratch_array[objects.DATA], 0)
     team = view(WORDS, plan.team, 0)
     pointers = job + POINTERS
     for index in range(len(plan.steps)):
@@ -139,7 +134,7 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
             if ref.array == SHARED:
                 start = address_of(job) + plan.shared_offset
             else:
-                start = view(WORDS, arrays[TUPLE_ITEMS + ref.array], 0)[ARRAY_DATA]
+                start = view(WORDS, arrays[objects.TUPLE_ITEMS + ref.array], 0)[objects.DATA]
             pointers[position] = start + ref.offset_bytes
         if step.threads > 1 and system.replace_if(team + BUSY, 0, 1):
             job[STEP] = address_of(step)

@@ -9,7 +9,7 @@ what it has left in scratch for later items.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -116,7 +116,7 @@ class Schedule:
 
 
 @cache
-def _launcher(target: Target) -> ctypes._CFuncPtr:
+def _launcher(target: Target) -> Callable[..., None]:
     prototype = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.py_object)
     return prototype(kernel_address(LauncherSpec(), target))
 
@@ -125,7 +125,7 @@ class Program:
     """A compiled schedule. Any number of threads may run it at once."""
 
     def __init__(self, schedule: Schedule, target: Target) -> None:
-        self.schedule = schedule
+        self.schedule, self.target = schedule, target
         self._scratch_bytes = schedule.scratch_bytes
         plan = LaunchPlan(
             team=TEAM_ADDRESS,

@@ -48,6 +48,13 @@ def pause() -> None:
         emit_call(found[0], ir.VoidType(), *found[1:])
 
 
+@verb
+def call_address(function: Scalar, *arguments: Any) -> None:
+    values = [argument.value for argument in arguments]
+    signature = ir.FunctionType(I64, [value.type for value in values])
+    builder().call(builder().inttoptr(function.value, signature.as_pointer()), values)
+
+
 def _c_function(name: str, result: ir.Type = I32) -> Callable[..., Any]:
     @verb
     def call(*arguments: Any) -> Scalar:

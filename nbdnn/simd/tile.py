@@ -55,6 +55,18 @@ def full(shape: Shape, scalar: Scalar) -> Tile:
 
 
 @verb
+def ramp(shape: Shape, first: Scalar, step: Scalar) -> Tile:
+    """One row of the words `first`, `first + step`, and so on."""
+    register = _vector_type(shape)(None)
+    for lane in range(shape.lanes):
+        register = builder().insert_element(register, word(first + step * lane), I32(lane))
+    start = Tile(replace(shape, vectors=1), [register])
+    return Tile(
+        shape, [(start + step * (v * shape.lanes)).registers[0] for v in range(shape.vectors)]
+    )
+
+
+@verb
 def convert(tile: Tile, like: Shape) -> Tile:
     """The same values in the floating type of `like`."""
     if tile.shape.dtype == like.dtype:

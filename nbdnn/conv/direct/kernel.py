@@ -12,15 +12,30 @@ from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least, most
+from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import WORD, Pointer
 
 REGIONS, RUNS = Table(Region), Table(Run)
+OFFSETS = Shape(WORD, 1, 4, 2)
 
 
 @njit
 def overlap(segment: Any, span: Range) -> Range:
     return most(segment.start, span[0]), least(segment.stop, span[1])
+
+
+@njit
+def fill(table: Pointer, first: int, step: int, count: int) -> None:
+    """Evenly spaced offsets. A few more are written than asked for."""
+    offsets, stride = (
+        tile.ramp(OFFSETS, first, step),
+        tile.full(OFFSETS, step * tile.width(OFFSETS)),
+    )
+    for i in range(0, count, tile.width(OFFSETS)):
+        tile.store(offsets, table + i)
+        offsets += stride
 
 
 @njit
@@ -31,22 +46,25 @@ def list_pixels(plan: DirectPlan, scratch: Pointer, box: Box, part: Box, slot: i
     dst_rows = view(WORDS, scratch, plan.tables.dst_rows)
     (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
     src_step, dst_step, pitch = plan.w.axis.stride * plan.src.w, plan.dst.w, plan.sums_pitch
+    first_w, width = part[3][0], part[3][1] - part[3][0]
     for n in range(n0, n1):
         for d in range(part[1][0], part[1][1]):
             for h in range(part[2][0], part[2][1]):
                 src = n * plan.src.n + d * plan.d.axis.stride * plan.src.d
                 src += h * plan.h.axis.stride * plan.src.h
                 dst = n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
-                entry = slot
-                if not plan.fuses_store:
+                fill(src_rows + slot, src + first_w * src_step, src_step, width)
+                if plan.fuses_store:
+                    fill(dst_rows + slot, dst + first_w * dst_step, dst_step, width)
+                    if plan.stores_apart:
+                        fill(sums_rows + slot, slot * pitch, pitch, width)
+                else:  # The store wants them as they lie in dst.
                     row = ((n - n0) * (d1 - d0) + d - d0) * (h1 - h0) + h - h0
-                    entry = row * (w1 - w0) + part[3][0] - w0
-                for w in range(part[3][0], part[3][1]):
-                    src_rows[slot] = src + w * src_step
-                    sums_rows[entry] = slot * pitch
-                    dst_rows[entry] = dst + w * dst_step
-                    slot += 1
-                    entry += 1
+                    entry = row * (w1 - w0) + first_w - w0
+                    for w in range(width):
+                        sums_rows[entry + w] = (slot + w) * pitch
+                        dst_rows[entry + w] = dst + (first_w + w) * dst_step
+                slot += width
     return slot
 
 

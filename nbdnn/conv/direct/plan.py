@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -31,7 +31,8 @@ OC_BLOCKS = (16, 8, 4)
 _BOX_PIXELS = 800
 _LEAST_BOX_PIXELS = 48
 _LONGEST_ROW = 128
-_ITEMS_PER_THREAD = 8
+_SHALLOW_TERMS = 32
+_ITEMS_PER_THREAD, _ITEM_CYCLES = 8, 150_000
 
 
 class Region(NamedTuple):
@@ -75,6 +76,7 @@ class DirectPlan(NamedTuple):
     src_step: int
     piece_steps: int
     fuses_store: bool
+    stores_apart: bool  # at least for the last panel
     weights: PanelSource
     tables: Tables
     grid: Grid
@@ -94,6 +96,11 @@ def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
     cycles = _cycles(view, panels, engine.target)
     schedule = partial(_schedule, view, panels, engine, cycles)
     return Offer(view.with_weights(panels.layout), cycles, schedule=schedule)
+
+
+def _is_shallow(view: Forward) -> bool:
+    """Whether sums are so short that upkeep counts for more than caches do."""
+    return view.ic * view.taps <= _SHALLOW_TERMS
 
 
 def _can_fuse_store(view: Forward, acc: Shape) -> bool:
@@ -138,6 +145,7 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     fused = _can_fuse_store(view, acc)
     return price(
         direct_call=1,
+        cold_line=panels.layout.nbytes / LINE_BYTES,
         product=ideal,
         product_tile=units * tiles,
         product_run=units * tiles * runs,
@@ -152,18 +160,39 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     )
 
 
+def _grid(view: Forward, panels: Panels, threads: int, cycles: float) -> Grid:
+    units = view.groups * panels.per_group
+    most, longest_row = (size * (1 + 2 * _is_shallow(view)) for size in (_BOX_PIXELS, _LONGEST_ROW))
+    whole = make_grid(view, most, longest_row)._replace(units=Cut(units, 1))
+    if threads == 1:
+        return whole
+    # More items even out threads that drift apart, but each costs some cycles to start.
+    items = threads * min(_ITEMS_PER_THREAD, ceil(cycles / threads / _ITEM_CYCLES))
+    pixels = min(most, max(_LEAST_BOX_PIXELS, ceil_div(view.pixels, items)))
+    by_pixels = make_grid(view, pixels, longest_row)._replace(units=Cut(units, 1))
+    # Each thread should keep to its own part of the larger operand.
+    weights_are_larger = view.oc * view.taps > view.pixels
+    by_panels, by_both = (
+        grid._replace(units=Cut(units, units), boxes_first=weights_are_larger)
+        for grid in (whole, by_pixels)
+    )
+
+    def span(grid: Grid) -> float:
+        """The longest thread's share of the work."""
+        size = grid.units.longest * (
+            view.pixels / grid.boxes if grid.items > 4 * threads else grid.box_pixels
+        )
+        return ceil_div(grid.items, threads) * size + size * (grid.items < items) / 16
+
+    order = (
+        (by_panels, by_pixels, by_both) if weights_are_larger else (by_pixels, by_panels, by_both)
+    )
+    return min(enumerate(order), key=lambda entry: span(entry[1]) * (1 + entry[0] / 20))[1]
+
+
 def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> Schedule:
     threads = engine.threads_for(cycles)
-    wanted_items = _ITEMS_PER_THREAD * threads if threads > 1 else 1
-    units = view.groups * panels.per_group
-    pixels = min(_BOX_PIXELS, max(_LEAST_BOX_PIXELS, view.pixels * units // wanted_items))
-    grid = make_grid(view, pixels, _LONGEST_ROW)
-    if wanted_items > 1 and grid.boxes < 4 * wanted_items:
-        # Each thread should keep to its own part of the larger operand.
-        boxes_first = view.oc * view.taps > view.pixels
-        grid = grid._replace(units=Cut(units, units), boxes_first=boxes_first)
-    else:
-        grid = grid._replace(units=Cut(units, 1))
+    grid = _grid(view, panels, threads, cycles)
     scratch = Layout()
     weights, before = panel_source(view, panels, grid.boxes, engine, scratch)
     call = direct_call(view, panels, engine, grid, weights.source, scratch)
@@ -185,14 +214,14 @@ def direct_call(
     tables = Tables(
         regions=scratch.reserve_table(Region, min(pixels, prod(len(s.segments) for s in sides))),
         src_rows=scratch.reserve_table(int, pixels + product.MOST_LEAD),
-        sums_rows=scratch.reserve_table(int, pixels),
-        dst_rows=scratch.reserve_table(int, pixels),
+        sums_rows=scratch.reserve_table(int, pixels + product.MOST_LEAD),
+        dst_rows=scratch.reserve_table(int, pixels + product.MOST_LEAD),
         runs=scratch.reserve_table(product.Run, (channel_runs + 1) * view.taps + chunk_pieces),
         sums=scratch.reserve(pixels * sums_pitch * sums_dtype.itemsize + 2 * LINE_BYTES),
     )
     along_width = panels.ic_block == 1
     src_step = view.w.dilation * view.src.w if along_width else acc.fold * view.src.c
-    spec = product.ProductSpec(acc, sums_dtype)
+    spec = product.ProductSpec(acc, sums_dtype, prefetches=not _is_shallow(view))
     if fuses_store := _can_fuse_store(view, acc):
         dst_block = view.dst.block if view.desc.dst.blocks else 0
         spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
@@ -221,6 +250,7 @@ def direct_call(
         src_step=src_step,
         piece_steps=piece_steps,
         fuses_store=fuses_store,
+        stores_apart=bool(needs_store),
         weights=weights,
         tables=tables,
         grid=grid,

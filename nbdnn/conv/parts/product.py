@@ -22,7 +22,7 @@ from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Target
 
 # Each row keeps a pointer in a general register, of which x86 has 15.
-_MOST_ROWS = 10
+_MOST_ROWS = 8
 _MOST_VECTORS = 6
 MOST_LEAD = 32
 # Today's cores do two multiply-adds and two vector loads a cycle; a multiply-add takes four.

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-
-import numpy as np
+from math import gcd
 
 from nbdnn.conv.parts.product import (
     Ahead,
@@ -41,7 +40,7 @@ def store_output(
     _, dst, dst_rows, bias = output
     columns, lanes = spec.acc.columns, total.shape.lanes
     # The widest parts that divide both the tile and a block of dst.
-    width = np.gcd(spec.dst_block or lanes, columns).item()
+    width = gcd(spec.dst_block or (lanes if columns % lanes else columns), columns)
     for index, part in enumerate(split(total, width)[: columns // width]):
         block, within = divmod(index * width, spec.dst_block or columns)
         rows = tile.indexed(part.shape, dst + block_stride * block + within, dst_rows, live)

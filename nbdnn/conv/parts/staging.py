@@ -35,6 +35,7 @@ class Staging(NamedTuple):
     size: Spatial
     step: Spatial  # between the pixels taken
     staged: Addressing
+    whole_rows: bool  # whether a row's channels and pixels are one run on both sides
 
 
 def choose_row_move(
@@ -62,8 +63,12 @@ def make_staging(
     view: Forward, target: Target, step: Spatial, staged: Addressing, channels: int, pixels: int
 ) -> Staging:
     """For windows of at most `channels`, and `pixels` wide."""
-    row = row_move(view, target, *staging_loops(view, step, staged, channels, pixels))
-    return Staging(row, view.src, Spatial(*(axis.src for axis in view.axes)), step, staged)
+    loops = staging_loops(view, step, staged, channels, pixels)
+    size = loops[0].size
+    if whole_rows := size == channels and loops == ((size, 1, 1), (pixels, size, size)) and view.groups == 1:
+        loops = Loop(size * max(2, pixels), 1, 1), Loop(2, step.h * view.src.h, staged.h)
+    sizes = Spatial(*(axis.src for axis in view.axes))
+    return Staging(row_move(view, target, *loops), view.src, sizes, step, staged, whole_rows)
 
 
 def staging_loops(

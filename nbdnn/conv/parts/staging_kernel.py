@@ -61,6 +61,10 @@ def stage(
         for d in range(first_d, stop_d):
             plane = image + block * src.block_stride + within * src.c
             plane += (origin[0] + d * step.d) * src.d
+            if staging.whole_rows:
+                row, place = plane + (origin[1] + first_h * step.h) * src.h, staged + d * out.d + first_h * out.h
+                staging.row.move(row, place, channels * (stop_w - first_w), stop_h - first_h)
+                continue
             for h in range(first_h, stop_h):
                 row = plane + (origin[1] + h * step.h) * src.h
                 move_row(

@@ -42,7 +42,7 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import Axis, ceil_div, round_up
-from nbdnn.runtime.memory import Layout, odd_lines
+from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
@@ -228,6 +228,7 @@ class Design:
         )
         return price(
             width_call=1,
+            cold_line=layout.nbytes / LINE_BYTES,
             width_product=ideal,
             width_load=tiles * terms * acc.vectors,
             product_tile=tiles,

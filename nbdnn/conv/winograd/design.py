@@ -11,7 +11,7 @@ from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.forward import Forward
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.packing import Panels, make_panels, packed_lines
-from nbdnn.conv.parts.staging import row_move_cycles
+from nbdnn.conv.parts.staging import Spatial, row_move_cycles
 from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.scheme import Scheme, best_scheme
 from nbdnn.conv.winograd.transform import MOST_WINDOWS, Schemes
@@ -20,6 +20,7 @@ from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.simd.targets import Target
 
 # The product of the axes' `growth` that keeps the accuracy promise. It admits F(6, 3) in 2D and
@@ -174,7 +175,8 @@ class Design:
         """Whether tiles within the image can be transformed from src as it lies."""
         view, src = self.view, self.view.src
         aligned = view.groups == 1 or not view.desc.src.blocks or view.ic % src.block == 0
-        return src.c == 1 and view.ic % self.lanes == 0 and src.block % self.lanes == 0 and aligned
+        whole_vectors = view.ic % self.lanes == 0 and src.block % self.lanes == 0
+        return src.c == 1 and whole_vectors and aligned and not self.across_phases
 
     @cached_property
     def strip_tiles(self) -> int:
@@ -182,7 +184,14 @@ class Design:
         view, w = self.view, self.schemes[2]
         if view.src.c == 1 and view.dst.contiguous == "channels":
             return 1
+        if view.w.phases > 1:
+            return min(view.w.phases, self.lanes)
         return max(1, (2 * self.lanes - w.span) // (w.outputs * w.stride) + 1)
+
+    @property
+    def across_phases(self) -> bool:
+        """Whether a strip's tiles interleave, one from each phase, instead of following on."""
+        return self.view.w.phases > 1 and self.strip_tiles > 1
 
     @cached_property
     def layout(self) -> MemoryDesc:
@@ -191,7 +200,14 @@ class Design:
     @property
     def strip_span(self) -> int:
         w = self.schemes[2]
+        if self.across_phases:
+            return self.strip_tiles * w.span
         return (self.strip_tiles - 1) * w.outputs * w.stride + w.span
+
+    @property
+    def staging_steps(self) -> Spatial:
+        d, h, w = self.view.axes
+        return Spatial(d.dilation, h.dilation, w.stride if self.across_phases else w.dilation)
 
     def _staging_cycles(self) -> float:
         view, (d, h, _), pitch = self.view, self.schemes, self.padded_ic
@@ -199,11 +215,11 @@ class Design:
             max(0, 1 - ((a.pad > 0) + (a.kernel > 1)) / lattice.tiles)
             for a, lattice in zip(view.axes, self.lattices)
         )
-        row_tiles = self.lattices[2].tiles
+        row_tiles = view.w.phases if self.across_phases else self.lattices[2].tiles
         strips = self.tiles / row_tiles * ceil_div(row_tiles, self.strip_tiles)
         span = min(self.strip_span, view.w.src)
         channels = min(view.ic, view.src.block)
-        loops = Loop(channels, view.src.c, 1), Loop(span, view.w.dilation * view.src.w, pitch)
+        loops = Loop(channels, view.src.c, 1), Loop(span, self.staging_steps.w * view.src.w, pitch)
         row = row_move_cycles(view, self.target, *loops) * view.ic / channels
         row += self.strip_span * pitch / self.lanes * (1 - inside)
         return strips * (1 - inside * self.reads_in_place) * d.span * h.span * row
@@ -232,6 +248,7 @@ class Design:
         kept_bytes = panels.layout.nbytes if self.on_the_fly else u_bytes
         return price(
             winograd_call=1,
+            cold_line=kept_bytes / LINE_BYTES,
             product=ideal,
             product_tile=row_tiles,
             product_run=row_tiles * panels.chunks,

@@ -7,81 +7,16 @@ from typing import Any
 from nbdnn.conv.parts.boxes_kernel import take_part
 from nbdnn.conv.parts.product import Ahead, Output, Pixels, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, stream
-from nbdnn.conv.parts.staging_kernel import Triple, clear, is_inside, stage
-from nbdnn.conv.winograd.design import Lattice
+from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
 from nbdnn.conv.winograd.plan import Strip, Sweep, WinogradPlan, WinogradSpec
+from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, wanted_windows, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import BYTES, WORDS, Table, view
-from nbdnn.simd.index import ceil_divide, divide, least
+from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
 
 STRIPS = Table(Strip)
-
-
-@njit
-def find_tile(lattice: Lattice, number: int) -> tuple[int, int, int]:
-    """The digits of `number` above this axis, the tile's first output, and those left in its phase."""
-    rest, tile = divide(number, lattice.tiles)
-    rest, phase = divide(rest, lattice.phases)
-    output = phase + tile * lattice.outputs * lattice.phases
-    return rest, output, ceil_divide(lattice.axis.dst - output, lattice.phases)
-
-
-@njit
-def list_strips(plan: WinogradPlan, first: int, stop: int, strips: Any) -> None:
-    """Cut tiles into strips, and end the table with an empty one."""
-    count, tile = 0, first
-    while tile < stop:
-        rest, w, left_w = find_tile(plan.w, tile)
-        rest, h, left_h = find_tile(plan.h, rest)
-        n, d, left_d = find_tile(plan.d, rest)
-        live_d, live_h = least(left_d, plan.d.outputs), least(left_h, plan.h.outputs)
-        row_stop = least(stop, (divide(tile, plan.w.tiles)[0] + 1) * plan.w.tiles)
-        while tile < row_stop:
-            tiles = least(plan.strip_tiles, row_stop - tile)
-            width = tiles * plan.w.outputs
-            strips[count] = (tile - first, tiles, n, d, h, w, live_d, live_h, least(left_w, width))
-            count, tile = count + 1, tile + tiles
-            w, left_w = w + width * plan.w.phases, left_w - width
-    strips[count] = (0, 0, 0, 0, 0, 0, 0, 0, 0)
-
-
-@njit
-def window(plan: WinogradPlan, strip: Strip, tile: int, tiles: int) -> tuple[Triple, Triple]:
-    """The origin and extent of the inputs of some of a strip's tiles."""
-    d, h, w = plan.d.axis, plan.h.axis, plan.w.axis
-    first_w = strip.w + tile * plan.w.outputs * plan.w.phases
-    origin = strip.d * d.stride - d.pad, strip.h * h.stride - h.pad, first_w * w.stride - w.pad
-    width = (tiles - 1) * plan.w.outputs * plan.w.stride + plan.w.span
-    return origin, (plan.d.span, plan.h.span, width)
-
-
-@njit
-def wanted_windows(plan: WinogradPlan, strip: Strip, tile: int) -> int:
-    live_w = least(strip.live_w - tile * plan.w.outputs, plan.w.outputs)
-    windows = 0
-    for d in range(strip.live_d * (live_w > 0)):
-        for h in range(strip.live_h):
-            windows |= (1 << live_w) - 1 << (d * plan.h.outputs + h) * plan.w.outputs
-    return windows
-
-
-@njit
-def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any) -> None:
-    """Where a strip's outputs lie in the sums, which go tile by tile, and in dst."""
-    height, width = plan.h.outputs, plan.w.outputs
-    entry = 0
-    for d in range(strip.live_d):
-        for h in range(strip.live_h):
-            slot, within = (d * height + h) * width, 0
-            row = d * plan.d.phases * plan.dst.d + h * plan.h.phases * plan.dst.h
-            for w in range(strip.live_w):
-                sums_rows[entry] = (slot + within) * plan.sums_pitch
-                dst_rows[entry] = row + w * plan.w.phases * plan.dst.w
-                entry, within = entry + 1, within + 1
-                if within == width:
-                    slot, within = slot + plan.d.outputs * height * width, 0
 
 
 @njit
@@ -95,13 +30,21 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
 
     @njit
     def stage_tiles(
-        plan: WinogradPlan, scratch: Any, image: Pointer, group: int, inputs: tuple[Triple, Triple]
+        plan: WinogradPlan, scratch: Any, image: Pointer, group: int, inputs: Any, tiles: int
     ) -> Any:
-        staged = view(data, scratch, plan.tables.staged)
-        if (plan.padded_ic > plan.ic) | (not is_inside(plan.staging, inputs[0], inputs[1])):
+        staged, staging, channel = view(data, scratch, plan.tables.staged), plan.staging, group * plan.ic
+        (d, h, w), (depth, height, width) = inputs
+        columns = 1
+        if plan.across_phases:
+            # Each column of the tiles is a stretch of the row; with all phases, the stretches join.
+            joined = tiles * staging.step.w == plan.w.axis.dilation
+            columns, width = (columns, tiles * plan.w.span) if joined else (plan.w.span, tiles)
+        extent = depth, height, width
+        if (plan.padded_ic > plan.ic) | (columns > 1) | (not is_inside(staging, (d, h, w), extent)):
             clear(vector, staged, plan.staged_size)
-        channel = group * plan.ic
-        stage(plan.staging, image, inputs[0], inputs[1], channel, channel + plan.ic, staged)
+        for column in range(columns):
+            origin, place = (d, h, w + column * plan.w.axis.dilation), staged + column * plan.staged_column
+            stage(staging, image, origin, extent, channel, channel + plan.ic, place)
         return staged
 
     @njit
@@ -120,18 +63,18 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             image = src + strip.n * layout.n
             origin, extent = window(plan, strip, 0, strip.tiles)
             if plan.reads_in_place and is_inside(plan.staging, origin, extent):
-                transform, pitch = plan.from_src, plan.w.axis.dilation * layout.w
+                transform, step = plan.from_src, plan.tile_step * plan.w.axis.stride * layout.w
                 pixels = image + block * layout.block_stride + within + origin[0] * layout.d
                 pixels += origin[1] * layout.h + origin[2] * layout.w
             else:
-                transform, pitch = plan.from_staged, plan.padded_ic
-                pixels = stage_tiles(plan, scratch, image, group, (origin, extent))
+                transform, step = plan.from_staged, plan.staged_tile
+                pixels = stage_tiles(plan, scratch, image, group, (origin, extent), strip.tiles)
             for index in range(strip.tiles):
                 tile = strip.first_tile + index
                 v_rows[tile] = tile * plan.products.v_tile
                 guard = Guard(scales, wanted_windows(plan, strip, index))
                 diverted[tile] = transform(pixels, v + v_rows[tile], plan.padded_ic, planes, guard)
-                pixels += plan.w.outputs * plan.w.stride * pitch
+                pixels += step
             strip += 1
 
     @njit
@@ -204,14 +147,14 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
 
         channel = group * plan.oc + panel * source.columns
         stop_channel = least(channel + source.columns, (group + 1) * plan.oc)
-        listed = -1
+        listed, pixels = -1, 0
         while strip.tiles:
             for index in range(strip.tiles):
                 tile = strip.first_tile + index
                 sums = strip_sums + index * tile_pixels * plan.sums_pitch
                 if diverted[tile]:
                     image = src + strip.n * plan.staging.src.n
-                    staged = stage_tiles(plan, scratch, image, group, window(plan, strip, index, 1))
+                    staged = stage_tiles(plan, scratch, image, group, window(plan, strip, index, 1), 1)
                     packed = weights + unit * source.chunks * source.taps * source.point_size
                     multiply_rows(
                         fallback.product,
@@ -225,14 +168,13 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 else:
                     points = m + tile * plan.products.m_tile
                     plan.to_sums(points, sums, plan.sums_pitch, planes, Guard(m, 0))
-            if strip.live_w > 0:
-                lives = (strip.live_w << 16) + (strip.live_h << 8) + strip.live_d
+            if strip.reach_w > 0:
+                lives = (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d
                 if lives != listed:
                     listed = lives
-                    list_pixels(plan, strip, sums_rows, dst_rows)
+                    pixels = list_pixels(plan, strip, sums_rows, dst_rows)
                 out = dst + strip.n * plan.dst.n + strip.d * plan.dst.d
                 out += strip.h * plan.dst.h + strip.w * plan.dst.w
-                pixels = strip.live_d * strip.live_h * strip.live_w
                 plan.store(
                     strip_sums, sums_rows, dst_rows, pixels, channel, stop_channel, out, bias
                 )

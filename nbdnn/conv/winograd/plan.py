@@ -14,7 +14,7 @@ from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
-from nbdnn.conv.parts.staging import Spatial, Staging, make_staging
+from nbdnn.conv.parts.staging import Staging, make_staging
 from nbdnn.conv.parts.store import store_call
 from nbdnn.conv.winograd.design import Design, Lattice
 from nbdnn.conv.winograd.transform import (
@@ -51,7 +51,7 @@ class Strip(NamedTuple):
     w: int
     live_d: int
     live_h: int
-    live_w: int
+    reach_w: int  # from the first output to past the last
 
 
 class Tables(NamedTuple):
@@ -126,6 +126,10 @@ class WinogradPlan(NamedTuple):
     tile_unit: int
     tiles: int
     strip_tiles: int
+    across_phases: bool
+    tile_step: int  # between the first outputs of a strip's tiles
+    staged_tile: int
+    staged_column: int
     ic: int
     padded_ic: int
     oc: int
@@ -205,12 +209,13 @@ def _sweep(
         return Sweep()
     per_tile = tensor.nbytes // design.tiles
     steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows
-    lead = next((n * s for n, s in zip(reach, strides[-3:]) if n > 1), 0) * view.dtype.itemsize
+    leads = (n * s * axis.dilation for n, s, axis in zip(reach, strides[-3:], view.axes) if n > 1)
+    lead = next(leads, 0) * view.dtype.itemsize
     return Sweep(lead, per_tile, min(LINE_BYTES, ceil(per_tile / steps)))
 
 
 @lru_cache(maxsize=32)
-def _fallback(schemes: Schemes, panels: Panels, staged: Addressing) -> Fallback:
+def _fallback(schemes: Schemes, panels: Panels, staged: Strides) -> Fallback:
     acc, ic = panels.acc, panels.layout.shape[2]
 
     def offset(d: int, h: int, w: int) -> int:
@@ -252,10 +257,12 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     strip_span = design.strip_span
     staged_strides = dense_strides((d.span, h.span, strip_span), pitch, pitch)
     staged = Addressing(0, pitch, 0, 1, *staged_strides[:3])
-    steps = Spatial(*(axis.dilation for axis in view.axes))
+    if design.across_phases:
+        staged_strides = staged_strides._replace(w=design.strip_tiles * pitch)
+    steps = design.staging_steps
     src = view.src
     src_strides = Strides(
-        steps.d * src.d, steps.h * src.h, steps.w * src.w, src.block, src.block_stride
+        steps.d * src.d, steps.h * src.h, view.w.dilation * src.w, src.block, src.block_stride
     )
     points = tuple(scheme.points for scheme in schemes)
     outputs = tuple(scheme.outputs for scheme in schemes)
@@ -293,6 +300,10 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         tile_unit=acc.rows,
         tiles=design.tiles,
         strip_tiles=design.strip_tiles,
+        across_phases=design.across_phases,
+        tile_step=1 if view.w.phases > 1 else w.outputs,
+        staged_tile=pitch * (1 if design.across_phases else w.outputs * w.stride),
+        staged_column=staged_strides.w,
         ic=view.ic,
         padded_ic=pitch,
         oc=view.oc,
@@ -320,10 +331,10 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
             transform=derived.chunk_transform() if design.on_the_fly else NO_CALL,
         ),
         products=products,
-        fallback=_fallback(schemes, panels, staged),
-        src_sweep=_sweep(design, view.desc.src, src, (d.span, h.span, tiles * w.span)),
+        fallback=_fallback(schemes, panels, staged_strides),
+        src_sweep=_sweep(design, view.desc.src, src, (d.span, h.span, ceil_div(tiles, view.w.phases) * w.span)),
         dst_sweep=_sweep(
-            design, view.desc.dst, view.dst, (d.outputs, h.outputs, tiles * w.outputs)
+            design, view.desc.dst, view.dst, (d.outputs, h.outputs, ceil_div(tiles, view.w.phases) * w.outputs)
         ),
         tables=tables,
     )

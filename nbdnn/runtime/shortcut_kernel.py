@@ -1,0 +1,44 @@
+"""The kernel of `shortcut.py`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbdnn.runtime import objects, system
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.runtime.shortcut import Expected, ShortcutPlan, ShortcutSpec
+from nbdnn.simd.values import WORD
+
+PLANS = Table(ShortcutPlan)
+
+
+@njit
+def matches(array: Any, expected: Expected) -> bool:
+    if array[objects.TYPE] != expected.type or array[objects.DTYPE] != expected.dtype:
+        return False
+    same = array[objects.RANK] & objects.INT_BITS == len(expected.shape)
+    shape, strides = view(WORDS, array[objects.SHAPE], 0), view(WORDS, array[objects.STRIDES], 0)
+    for axis in range(len(expected.shape) * same):
+        same &= (shape[axis] == expected.shape[axis]) & (strides[axis] == expected.strides[axis])
+    return same  # type: ignore[no-any-return]
+
+
+@njit
+def attempt(words: Any, arrays: Any, scratch: Any) -> int:
+    plan = view(PLANS, words[objects.DATA], 0)
+    read = view(WORDS, arrays[objects.TUPLE_ITEMS + plan.read.position], 0)
+    written = view(WORDS, arrays[objects.TUPLE_ITEMS + plan.written.position], 0)
+    if not (matches(read, plan.read) and matches(written, plan.written)):
+        return 0
+    gap = written[objects.DATA] - read[objects.DATA]
+    apart = (gap >= plan.read.nbytes) | (-gap >= plan.written.nbytes)
+    roomy = view(WORDS, scratch[objects.SHAPE], 0)[0] >= plan.scratch_bytes
+    if not (apart & roomy & (written[objects.FLAGS] & objects.WRITEABLE != 0)):
+        return 0
+    system.call_address(plan.launcher, plan.program, arrays, scratch)
+    return 1
+
+
+def shortcut_kernel(spec: ShortcutSpec) -> Entry:
+    return Entry(attempt, (WORD, WORD, WORD))
