@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
@@ -110,4 +111,5 @@ def convolution(
 
 def explain(src: Any, weights: Any, bias: Any = None, **keywords: Any) -> Explanation:
     """What `convolution` would do with these arguments. Nothing is compiled or run."""
+    inspect.signature(convolution).bind(src, weights, bias, **keywords)
     return Explanation.of(_planned(src, weights, bias, **keywords)[0].search)

@@ -61,7 +61,7 @@ def allocator(desc: MemoryDesc, as_tensor: bool) -> Callable[[], Operand]:
     shape, dtype, size = desc.shape, desc.numpy_dtype, desc.size
     strides = tuple(stride * dtype.itemsize for stride in desc.strides)
     if desc.nbytes < _LEAST_ALIGNED_BYTES:
-        return partial(np.ndarray, shape, dtype, None, 0, strides if size else None)
+        return lambda: np.ndarray(shape, dtype, None, 0, strides if size else None)
     return lambda: np.ndarray(shape, dtype, aligned_empty(size, dtype), 0, strides)
 
 

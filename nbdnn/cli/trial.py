@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,7 +38,7 @@ def prepared_trial(operands: Operands, algorithm: str, layout: str) -> Trial:
 def plain_trial(operands: Operands, algorithm: str) -> Trial:
     """`convolution()` on NCHW arrays, which packs the weights and allocates dst at every call."""
     arrays = (arrange(operands.src, "nchw"), operands.weights, operands.bias)
-    keywords = window_keywords(operands.problem) | {"algorithm": algorithm}
+    keywords: dict[str, Any] = window_keywords(operands.problem) | {"algorithm": algorithm}
     run = functools.partial(nbdnn.convolution, *arrays, **keywords)
     start = time.perf_counter()
     dst = run()

@@ -17,7 +17,7 @@ _LARGEST = 2**31 - 1
 
 
 def integer(value: Any, argument: str, least: int) -> int:
-    if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__index__") or getattr(value, "ndim", None):
         raise TypeError(f"{argument} is {value!r}; expected an integer")
     if not least <= (number := operator.index(value)) <= _LARGEST:
         dense = argument == "dilation" and number == 0
@@ -28,7 +28,7 @@ def integer(value: Any, argument: str, least: int) -> int:
 
 def per_axis(value: Any, rank: int, argument: str, least: int) -> tuple[int, ...]:
     """One integer for each spatial axis, from one for all or one for each."""
-    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", 0)
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", None)
     values = integers(value, argument) if is_sequence else (value,)
     if len(values) not in (1, rank):
         raise ValueError(f"{argument} is {value!r}; expected one integer or {rank}, one per axis")

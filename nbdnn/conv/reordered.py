@@ -9,7 +9,7 @@ from nbdnn.dispatch.registry import nested_search
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
 from nbdnn.runtime.memory import Layout
-from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
+from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 
 
 def _is_awkward(tensor: MemoryDesc) -> bool:
@@ -30,7 +30,9 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     def schedule() -> Schedule:
         shared = Layout()
         shared.reserve(nested.schedule.shared_bytes)
-        before, after, moves = [], [], {}
+        before: list[Step] = []
+        after: list[Step] = []
+        moves = {}
         if "src" in awkward:
             moves[SRC.array] = copy = Ref(SHARED, shared.reserve(staged.src.nbytes))
             before += reorder_steps(desc.src, staged.src, SRC, copy, engine)

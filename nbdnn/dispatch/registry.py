@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -46,6 +46,11 @@ def _list(kind: str) -> dict[str, Implementation]:
     return _lists[kind]
 
 
+def _check_name(kind: str, name: str, argument: str) -> None:
+    if name not in _list(kind):
+        raise ValueError(f"{argument} has {name!r}; expected one of {tuple(_lists[kind])}")
+
+
 def register(kind: str, name: str) -> Callable[[Implementation], Implementation]:
     """Decorate `function(desc, engine)`, which returns an `Offer` or raises `Skip`.
 
@@ -62,8 +67,7 @@ def register(kind: str, name: str) -> Callable[[Implementation], Implementation]
 
 
 def unregister(kind: str, name: str) -> None:
-    if name not in _list(kind):
-        raise ValueError(f"name is {name!r}; expected one of {tuple(_lists[kind])}")
+    _check_name(kind, name, "name")
     _lists[kind] = {other: entry for other, entry in _lists[kind].items() if other != name}
     forget_all()
 
@@ -106,9 +110,12 @@ def nested_search(request: Request, engine: Engine, exclude: tuple[str, ...] = (
     raise Skip(f"no nested implementation takes {request}")
 
 
-def primitive_descs(desc: Request, *, exclude: tuple[str, ...] = ()) -> Iterator[PrimitiveDesc]:
+def primitive_descs(desc: Request, *, exclude: str | Iterable[str] = ()) -> Iterator[PrimitiveDesc]:
     """Every implementation that accepts `desc`, best first, but those named in `exclude`."""
     if not hasattr(desc, "arguments"):
         raise TypeError(f"desc is a {type(desc).__name__}; expected a descriptor such as ConvDesc")
-    found = search(desc, current_engine(), tuple(exclude))
+    names = (exclude,) if isinstance(exclude, str) else tuple(exclude)
+    for name in names:
+        _check_name(desc.kind, name, "exclude")
+    found = search(desc, current_engine(), names)
     return iter((found.best, *found.accepted[1:]))

@@ -19,7 +19,10 @@ _ALGORITHMS = {"relu": ("relu", 0.0), "leaky_relu": ("relu", 0.01)}
 def _real(value: object, argument: str) -> float:
     if not isinstance(value, Real):
         raise TypeError(f"{argument} is {value!r}; expected a real number")
-    return float(value)
+    try:
+        return float(value)
+    except OverflowError:
+        raise ValueError(f"{argument} is too large; expected it to fit in a float") from None
 
 
 @dataclass(frozen=True, init=False)
@@ -32,7 +35,8 @@ class Eltwise:
     def __init__(self, algorithm: str, alpha: float | None = None) -> None:
         if not isinstance(algorithm, str) or algorithm not in _ALGORITHMS:
             raise ValueError(
-                f"post_ops has the algorithm {algorithm!r}; expected one of {tuple(_ALGORITHMS)}"
+                f"post_ops has the algorithm {algorithm!r}; expected one of {tuple(_ALGORITHMS)}, "
+                "or an object such as nbdnn.post.Sum()"
             )
         algorithm, default = _ALGORITHMS[algorithm]
         vars(self).update(

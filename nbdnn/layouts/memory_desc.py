@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -134,7 +135,10 @@ class MemoryDesc:
     @property
     def tag(self) -> Tag:
         """The dense layout that has this order of axes and these blocks."""
+        # NumPy gives an axis that `None` inserts a stride of 0; in front, it is still the batch.
+        batch = self.shape[:1] == (1,) and self.strides[0] == 0
         rank = [(-abs(s), n == 1) for s, n in zip(self.strides, self.outer_shape)]
+        rank[:batch] = [(-sys.maxsize, False)] * batch
         return Tag(tuple(sorted(range(len(rank)), key=rank.__getitem__)), self.blocks)
 
     @property

@@ -7,13 +7,14 @@ transposed, by cheaper shuffles where one of them is short; otherwise cells are 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from nbdnn.layouts.boxes import Loop
-from nbdnn.runtime.spec import Spec
+from nbdnn.runtime.spec import Call, Spec
 
 Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave"]
 
@@ -28,7 +29,6 @@ class MoveSpec(Spec):
     dtype: np.dtype  # Elements are bits, so only the size matters.
     lanes: int
     fields: int = 0
-    tables: bool = False
     streams: bool = False
 
     def cycles(self, run: float, across: float) -> float:
@@ -41,12 +41,28 @@ class MoveSpec(Spec):
         return across * (2 + (run if self.kind == "gather" else 1.5 * runs))
 
 
+class Rows(NamedTuple):
+    """The rows of a transpose: those from `i` on lie at `i * stride + offsets[i * moves_on:]`."""
+
+    offsets: list[int]
+    stride: int
+    moves_on: bool
+
+
 class MovePlan(NamedTuple):
     run: Loop
     across: Loop
-    # With `tables`, the offsets of a transpose's rows, in place of the strides.
-    src_rows: list[int]
-    dst_rows: list[int]
+    src_rows: Rows
+    dst_rows: Rows
+
+
+def move_call(spec: MoveSpec, run: Loop, across: Loop, tables: Sequence[list[int]] = ()) -> Call:
+    """`tables` has the offsets of a transpose's rows in src and in dst, if strides cannot."""
+    square = range(spec.lanes * (spec.kind == "transpose"))
+    rows = [Rows(table, 0, True) for table in tables] or [
+        Rows([row * stride for row in square], stride, False) for stride in (run.src, across.dst)
+    ]
+    return Call(spec, MovePlan(run, across, *rows))
 
 
 def bits_type(itemsize: int) -> np.dtype:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from nbdnn.layouts.moves import MovePlan, MoveSpec
@@ -17,13 +16,9 @@ from nbdnn.simd.verb import verb
 
 
 @verb
-def square_rows(
-    spec: MoveSpec, base: Pointer, table: Any, stride: Any, first: Any, live: Scalar | None = None
-) -> Sequence[Pointer]:
-    square = Shape(spec.dtype, spec.lanes, 1, spec.lanes)
-    if spec.tables:
-        return tile.indexed(square, base, table + first, live)
-    return tile.strided(square, base + first * stride, stride, live)
+def square_rows(square: Shape, base: Pointer, rows: Any, first: Scalar, live: Any = None) -> Any:
+    offsets, stride, moves_on = rows
+    return tile.indexed(square, base + first * stride, offsets + first * moves_on, live)
 
 
 def move_kernel(spec: MoveSpec) -> Entry:
@@ -65,23 +60,23 @@ def move_kernel(spec: MoveSpec) -> Entry:
             tile.fence()
 
     def transposing(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
-        src_rows, src_pitch = plan.src_rows, plan.run.src
-        dst_rows, dst_pitch = plan.dst_rows, plan.across.dst
+        src_rows = plan.src_rows.offsets, plan.src_rows.stride, plan.src_rows.moves_on
+        dst_rows = plan.dst_rows.offsets, plan.dst_rows.stride, plan.dst_rows.moves_on
         streaming = streams & (address_of(dst) % LINE_BYTES == 0)
         for j in range(0, across, lanes):
             for i in range(0, run, lanes):
                 if i + lanes <= run and j + lanes <= across:
-                    sources = square_rows(spec, src + j, src_rows, src_pitch, i)
+                    sources = square_rows(square, src + j, src_rows, i)
                     block = transpose(tile.load(square, sources))
-                    targets = square_rows(spec, dst + i, dst_rows, dst_pitch, j)
-                    if streaming:
+                    targets = square_rows(square, dst + i, dst_rows, j)
+                    if streams and streaming:
                         tile.stream(block, targets)
                     else:
                         tile.store(block, targets)
                 else:
-                    sources = square_rows(spec, src + j, src_rows, src_pitch, i, run - i)
+                    sources = square_rows(square, src + j, src_rows, i, run - i)
                     block = transpose(tile.load(square, sources, across - j))
-                    targets = square_rows(spec, dst + i, dst_rows, dst_pitch, j, across - j)
+                    targets = square_rows(square, dst + i, dst_rows, j, across - j)
                     tile.store(block, targets, run - i, across - j)
         if streaming:
             tile.fence()

@@ -12,10 +12,10 @@ from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.moves import (
     MOST_FIELDS,
     MOST_TRANSPOSED_LANES,
-    MovePlan,
     MoveSpec,
     bits_type,
     choose_move,
+    move_call,
     narrowed,
 )
 from nbdnn.layouts.window import ceil_div, round_up
@@ -121,15 +121,16 @@ def _plan_box(box: Box, is_padding: bool, itemsize: int, lanes: int) -> ReorderP
     move, (run, across, *outer) = _choose(box, is_padding, itemsize, lanes)
     cell = move.lanes if move.kind == "gather" else 1
     item_size = _ITEM_BYTES // (itemsize * cell)
-    src_rows, dst_rows = [], []
+    tables = []
     if move.kind == "transpose":
         runs, crossings = _extended([run], [across], outer)
         run_span = _span(runs, _TRANSPOSED_SPAN, move.lanes)
         across_span = _span(crossings, _TRANSPOSED_SPAN, move.lanes)
         if len(runs) + len(crossings) > 2:
-            move = replace(move, tables=True)
-            src_rows = _offsets([(loop.size, loop.src) for loop in runs], run_span.patch)
-            dst_rows = _offsets([(loop.size, loop.dst) for loop in crossings], across_span.patch)
+            tables = [
+                _offsets([(loop.size, loop.src) for loop in runs], run_span.patch),
+                _offsets([(loop.size, loop.dst) for loop in crossings], across_span.patch),
+            ]
     else:
         run_patch = _CELL_SPAN if cell > 1 and across.size > 1 else item_size
         run_span = _span([run], run_patch, move.lanes)
@@ -144,7 +145,7 @@ def _plan_box(box: Box, is_padding: bool, itemsize: int, lanes: int) -> ReorderP
         patches=run_span.patches * across_span.patches * prod(loop.size for loop in outer),
         patches_per_item=ceil_div(item_size, run_span.patch * across_span.patch),
         itemsize=itemsize,
-        move=Call(move, MovePlan(run, across, src_rows, dst_rows)),
+        move=move_call(move, run, across, tables),
     )
 
 

@@ -46,7 +46,7 @@ def parse_tag(text: str, rank: int) -> Tag:
     def refuse(reason: str) -> ValueError:
         return ValueError(f"layout {text!r} {reason}")
 
-    match = re.fullmatch(r"([a-zA-Z]*)((?:[1-9][0-9]*[a-z])*)", text)
+    match = re.fullmatch(r"([a-zA-Z]*)((?:[1-9][0-9]{0,5}[a-z])*)", text)
     if not match:
         raise refuse("is not a tag; expected axis letters, then blocks, as in 'nhwc' or 'nChw16c'")
     outer, inner = match.groups()

@@ -6,9 +6,11 @@ Stopping early lets `backend.py` do that once for the whole kernel, and for any 
 
 from __future__ import annotations
 
+import copy
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,6 +20,7 @@ from numba import types
 from numba.core import codegen, compiler, cpu, typed_passes, typing, untyped_passes
 from numba.core.compiler_machinery import PassManager
 from numba.core.dispatcher import Dispatcher
+from numba.core.typing import templates
 
 from nbdnn.runtime.record_types import numba_type
 from nbdnn.simd.values import I64
@@ -38,11 +41,26 @@ class _TypingContext(typing.Context):
     def load_additional_registries(self) -> None:
         """Kernels use none of Numba's NumPy, containers or strings, which are slow to load."""
 
+    def install_registry(self, registry: templates.Registry) -> None:
+        super().install_registry(_without_overloaded_methods(registry))
+
+
+@cache
+def _without_overloaded_methods(registry: templates.Registry) -> templates.Registry:
+    """Installing even one of those would load all of the above, and SciPy too."""
+    kept = copy.copy(registry)
+    overloaded = templates._OverloadAttributeTemplate
+    kept.attributes = [each for each in registry.attributes if not issubclass(each, overloaded)]
+    return kept
+
 
 class _TargetContext(cpu.CPUContext):
     def load_additional_registries(self) -> None:
         for name in ("builtins", "iterators", "numbers", "rangeobj", "tupleobj"):
             importlib.import_module("numba.cpython." + name)
+
+    def post_lowering(self, module: ir.Module, library: _IrLibrary) -> None:
+        """Kernels allocate nothing, so Numba's runtime is not linked in."""
 
     def get_executable(self, library: _IrLibrary, function: Any, environment: Any) -> object:
         """In place of an entry point, which Numba then uses only to tell functions apart."""
@@ -68,7 +86,7 @@ class _IrDispatcher(Dispatcher):
         self.overloads[tuple(result.signature.args)] = result
 
     def __call__(self, *arguments: Any) -> None:
-        raise TypeError(f"{self.__name__} is part of a kernel; Python cannot call it")
+        raise TypeError(f"{self.py_func.__name__} is part of a kernel; Python cannot call it")
 
 
 class _IrCompiler(compiler.CompilerBase):
@@ -81,6 +99,7 @@ class _IrCompiler(compiler.CompilerBase):
             untyped_passes.TranslateByteCode,
             untyped_passes.FixupArgs,
             untyped_passes.IRProcessing,
+            untyped_passes.DeadBranchPrune,
             untyped_passes.GenericRewrites,
             untyped_passes.ReconstructSSA,
             typed_passes.NopythonTypeInference,

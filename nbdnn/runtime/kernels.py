@@ -17,7 +17,7 @@ from nbdnn.runtime.spec import Spec
 from nbdnn.simd.targets import Target, find_target
 
 _PACKAGE = Path(__file__).parent.parent
-_WITHOUT_KERNELS = ("api", "dispatch", "cli")
+_WITHOUT_KERNELS = ("api", "dispatch")
 
 
 def _source_digest() -> str:
@@ -58,10 +58,13 @@ def _load(spec: Spec, target: Target) -> int:
     )
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     name = f"{spec.factory.partition(':')[2]}_{target.name}_{digest}"
-    code = cache.read(name)
+    # The digest cannot vouch for a factory outside the package, so those are never kept.
+    ours = spec.factory.startswith("nbdnn.")
+    code = cache.read(name) if ours else None
     if code is None:
         code = _compile(spec, target, name)
-        cache.write(name, code)
+        if ours:
+            cache.write(name, code)
     parts = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     library = parts.export_symbol(name).link(_linker(), f"{name}_{next(_serial)}")
     keep_forever(library)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.values import Scalar, Tile, builder, emit_call, mangled
+from nbdnn.simd.values import Scalar, Tile, builder, constant_vector, emit_call, mangled
 from nbdnn.simd.verb import verb
 
 
@@ -15,7 +15,9 @@ def _emit_bits(register: ir.Value, itemsize: int) -> ir.Value:
 
 def _emit_magnitude(register: ir.Value, itemsize: int) -> ir.Value:
     bits = _emit_bits(register, itemsize)
-    return builder().and_(bits, bits.type([2 ** (8 * itemsize - 1) - 1] * bits.type.count))
+    return builder().and_(
+        bits, constant_vector(bits.type.element, (2 ** (8 * itemsize - 1) - 1,) * bits.type.count)
+    )
 
 
 @verb

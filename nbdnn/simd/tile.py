@@ -26,6 +26,7 @@ from nbdnn.simd.values import (
     Scalar,
     Tile,
     builder,
+    constant_vector,
     emit_call,
     emit_less,
     emit_shuffle,
@@ -111,7 +112,7 @@ def _emit_mask(shape: Shape, vector: int, count: Count) -> ir.Value:
     index = ir.IntType(8 * shape.dtype.itemsize)
     live = most(0, least(count - vector * shape.lanes, shape.lanes))
     limit = emit_splat(builder().trunc(live.value, index), shape.lanes)
-    return builder().icmp_signed("<", limit.type(list(range(shape.lanes))), limit)
+    return builder().icmp_signed("<", constant_vector(index, tuple(range(shape.lanes))), limit)
 
 
 @verb

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,14 @@ def mangled(vector: ir.VectorType) -> str:
     return f"v{vector.count}{vector.element.intrinsic_name}"
 
 
+@lru_cache(maxsize=4096)
+def constant_vector(element: ir.Type, values: tuple[float, ...]) -> ir.Value:
+    """Remembered, because llvmlite takes longer over a constant than over ten instructions."""
+    return ir.VectorType(element, len(values))(list(values))
+
+
 def emit_shuffle(first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
-    return builder().shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))
+    return builder().shuffle_vector(first, second, constant_vector(I32, tuple(lanes)))
 
 
 def emit_splat(scalar: ir.Value, lanes: int) -> ir.Value:
@@ -123,7 +130,7 @@ class Tile:
             register = emit_splat(value, shape.lanes)
         else:
             number = shape.dtype.type(scalar).item()
-            register = ir.VectorType(element, shape.lanes)([number] * shape.lanes)
+            register = constant_vector(element, (number,) * shape.lanes)
         return cls(shape, [register] * (shape.rows * shape.vectors))
 
     @property

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.layouts.boxes import Loop
-from nbdnn.layouts.moves import MovePlan, MoveSpec, choose_move
+from nbdnn.layouts.moves import MoveSpec, choose_move, move_call
 from nbdnn.runtime.spec import Call
 from nbdnn.simd.targets import Target
 
@@ -50,7 +50,7 @@ def choose_row_move(
 
 def row_move(view: Forward, target: Target, channels: Loop, pixels: Loop) -> RowMove:
     spec, run, across = choose_row_move(view, target, channels, pixels)
-    return RowMove(Call(spec, MovePlan(run, across, [], [])), run is pixels)
+    return RowMove(move_call(spec, run, across), run is pixels)
 
 
 def row_move_cycles(view: Forward, target: Target, channels: Loop, pixels: Loop) -> float:
@@ -65,7 +65,11 @@ def make_staging(
     """For windows of at most `channels`, and `pixels` wide."""
     loops = staging_loops(view, step, staged, channels, pixels)
     size = loops[0].size
-    if whole_rows := size == channels and loops == ((size, 1, 1), (pixels, size, size)) and view.groups == 1:
+    if (
+        whole_rows := size == channels
+        and loops == ((size, 1, 1), (pixels, size, size))
+        and view.groups == 1
+    ):
         loops = Loop(size * max(2, pixels), 1, 1), Loop(2, step.h * view.src.h, staged.h)
     sizes = Spatial(*(axis.src for axis in view.axes))
     return Staging(row_move(view, target, *loops), view.src, sizes, step, staged, whole_rows)

@@ -62,7 +62,10 @@ def stage(
             plane = image + block * src.block_stride + within * src.c
             plane += (origin[0] + d * step.d) * src.d
             if staging.whole_rows:
-                row, place = plane + (origin[1] + first_h * step.h) * src.h, staged + d * out.d + first_h * out.h
+                row, place = (
+                    plane + (origin[1] + first_h * step.h) * src.h,
+                    staged + d * out.d + first_h * out.h,
+                )
                 staging.row.move(row, place, channels * (stop_w - first_w), stop_h - first_h)
                 continue
             for h in range(first_h, stop_h):

@@ -32,7 +32,11 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
     def stage_tiles(
         plan: WinogradPlan, scratch: Any, image: Pointer, group: int, inputs: Any, tiles: int
     ) -> Any:
-        staged, staging, channel = view(data, scratch, plan.tables.staged), plan.staging, group * plan.ic
+        staged, staging, channel = (
+            view(data, scratch, plan.tables.staged),
+            plan.staging,
+            group * plan.ic,
+        )
         (d, h, w), (depth, height, width) = inputs
         columns = 1
         if plan.across_phases:
@@ -43,7 +47,10 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         if (plan.padded_ic > plan.ic) | (columns > 1) | (not is_inside(staging, (d, h, w), extent)):
             clear(vector, staged, plan.staged_size)
         for column in range(columns):
-            origin, place = (d, h, w + column * plan.w.axis.dilation), staged + column * plan.staged_column
+            origin, place = (
+                (d, h, w + column * plan.w.axis.dilation),
+                staged + column * plan.staged_column,
+            )
             stage(staging, image, origin, extent, channel, channel + plan.ic, place)
         return staged
 
@@ -154,7 +161,9 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 sums = strip_sums + index * tile_pixels * plan.sums_pitch
                 if diverted[tile]:
                     image = src + strip.n * plan.staging.src.n
-                    staged = stage_tiles(plan, scratch, image, group, window(plan, strip, index, 1), 1)
+                    staged = stage_tiles(
+                        plan, scratch, image, group, window(plan, strip, index, 1), 1
+                    )
                     packed = weights + unit * source.chunks * source.taps * source.point_size
                     multiply_rows(
                         fallback.product,
@@ -169,7 +178,9 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     points = m + tile * plan.products.m_tile
                     plan.to_sums(points, sums, plan.sums_pitch, planes, Guard(m, 0))
             if strip.reach_w > 0:
-                lives = (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d
+                lives = (
+                    (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d
+                )
                 if lives != listed:
                     listed = lives
                     pixels = list_pixels(plan, strip, sums_rows, dst_rows)

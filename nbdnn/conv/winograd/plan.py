@@ -332,9 +332,14 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         ),
         products=products,
         fallback=_fallback(schemes, panels, staged_strides),
-        src_sweep=_sweep(design, view.desc.src, src, (d.span, h.span, ceil_div(tiles, view.w.phases) * w.span)),
+        src_sweep=_sweep(
+            design, view.desc.src, src, (d.span, h.span, ceil_div(tiles, view.w.phases) * w.span)
+        ),
         dst_sweep=_sweep(
-            design, view.desc.dst, view.dst, (d.outputs, h.outputs, ceil_div(tiles, view.w.phases) * w.outputs)
+            design,
+            view.desc.dst,
+            view.dst,
+            (d.outputs, h.outputs, ceil_div(tiles, view.w.phases) * w.outputs),
         ),
         tables=tables,
     )

@@ -17,7 +17,11 @@ def find_tile(lattice: Lattice, number: int) -> tuple[int, int, int]:
     rest, phase = divide(number, lattice.phases)
     rest, tile = divide(rest, lattice.tiles)
     output = phase + tile * lattice.outputs * lattice.phases
-    return rest, output, least(lattice.outputs, ceil_divide(lattice.axis.dst - output, lattice.phases))
+    return (
+        rest,
+        output,
+        least(lattice.outputs, ceil_divide(lattice.axis.dst - output, lattice.phases)),
+    )
 
 
 @njit
@@ -50,7 +54,9 @@ def window(plan: WinogradPlan, strip: Strip, tile: int, tiles: int) -> tuple[Tri
 
 @njit
 def wanted_windows(plan: WinogradPlan, strip: Strip, tile: int) -> int:
-    live_w = least(ceil_divide(strip.reach_w - tile * plan.tile_step, plan.w.phases), plan.w.outputs)
+    live_w = least(
+        ceil_divide(strip.reach_w - tile * plan.tile_step, plan.w.phases), plan.w.outputs
+    )
     windows = 0
     for d in range(strip.live_d):
         for h in range(strip.live_h):
@@ -63,7 +69,10 @@ def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any)
     """Where a strip's outputs lie in the sums, which go tile by tile; in the order of dst."""
     height, width = plan.h.outputs, plan.w.outputs
     # Each is a count, a step along w, and a step through the sums.
-    outer, inner = (strip.tiles, plan.tile_step, plan.d.outputs * height * width), (width, plan.w.phases, 1)
+    outer, inner = (
+        (strip.tiles, plan.tile_step, plan.d.outputs * height * width),
+        (width, plan.w.phases, 1),
+    )
     if plan.across_phases:
         outer, inner = inner, outer
     entry = 0
@@ -72,7 +81,10 @@ def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any)
             row = d * plan.d.phases * plan.dst.d + h * plan.h.phases * plan.dst.h
             for i in range(outer[0]):
                 for j in range(inner[0]):
-                    slot, w = (d * height + h) * width + i * outer[2] + j * inner[2], i * outer[1] + j * inner[1]
+                    slot, w = (
+                        (d * height + h) * width + i * outer[2] + j * inner[2],
+                        i * outer[1] + j * inner[1],
+                    )
                     if w < strip.reach_w:
                         sums_rows[entry] = slot * plan.sums_pitch
                         dst_rows[entry] = row + w * plan.dst.w

@@ -69,6 +69,7 @@ def transform_kernel(spec: TransformSpec) -> Entry:
     lanes, guarded = spec.lanes, spec.operand == "inputs"
     vector = Shape(spec.dtype, 1, 1, lanes)
     (_, depth), (height, _), (width, _) = (matrix.shape for matrix in _matrices(spec))
+    flat = depth == 1
     smallest, largest = safe_range(spec.dtype)
 
     @njit
@@ -111,7 +112,7 @@ def transform_kernel(spec: TransformSpec) -> Entry:
         src_offset = src_within = dst_offset = dst_within = 0
         for channel in range(0, channels, lanes):
             source, target, peak = src + src_offset, dst + dst_offset, tile.zeros(vector)
-            if depth == 1:
+            if flat:
                 peak = transform_plane(spec, (source, src_h, src_w), (target, dst_h, dst_w), peak)
             else:
                 for d in range(depth):
@@ -129,7 +130,9 @@ def transform_kernel(spec: TransformSpec) -> Entry:
                 weighed = raise_peak(weighed, peak * tile.load(vector, guard.scales + channel))
             src_offset, src_within = next_vector(plan.src, src_offset, src_within, lanes)
             dst_offset, dst_within = next_vector(plan.dst, dst_offset, dst_within, lanes)
-        return 1 if guarded and diverts(plan, src, channels, guard, (plain, weighed)) else 0
+        if guarded:
+            return 1 * diverts(plan, src, channels, guard, (plain, weighed))
+        return 0
 
     data = spec.dtype
     return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, int)))
