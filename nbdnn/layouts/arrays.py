@@ -27,7 +27,7 @@ def as_array(value: Any, argument: str) -> np.ndarray:
                 f"{argument} is a {type(value).__name__} that cannot be read as an array: {error}"
             ) from error
     type_name(value.dtype, argument)
-    return value  # type: ignore[no-any-return]
+    return value
 
 
 def is_addressable(byte_strides: tuple[int, ...], dtype: np.dtype) -> bool:

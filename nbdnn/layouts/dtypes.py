@@ -38,11 +38,6 @@ def type_name(dtype: DTypeLike, argument: str = "dtype") -> str:
     """The short name of a type that is given by either name or as a NumPy type."""
     if isinstance(dtype, str) and (dtype in _NUMPY_NAMES or dtype in _SHORT_NAMES):
         return _SHORT_NAMES.get(dtype, dtype)
-    if isinstance(dtype, str) and dtype in ("i8", "f8"):
-        raise ValueError(
-            f"{argument} is {dtype!r}, which has 8 bits in oneDNN and 8 bytes in NumPy; "
-            "expected a full name, such as 'int8' or 'float64'"
-        )
     try:
         return _short_name(np.dtype(dtype))
     except (TypeError, ValueError, SyntaxError, KeyError):  # NumPy evaluates parts of a string.

@@ -21,7 +21,7 @@ def matches(array: Any, expected: Expected) -> bool:
     shape, strides = view(WORDS, array[objects.SHAPE], 0), view(WORDS, array[objects.STRIDES], 0)
     for axis in range(len(expected.shape) * same):
         same &= (shape[axis] == expected.shape[axis]) & (strides[axis] == expected.strides[axis])
-    return same  # type: ignore[no-any-return]
+    return same
 
 
 @njit

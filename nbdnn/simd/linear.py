@@ -44,7 +44,7 @@ def _mirrored(rows: np.ndarray) -> list[tuple[int, int]]:
 def _emit_add(total: Tile, factor: float, term: Tile) -> Tile:
     if abs(factor) == 1:
         return total + term if factor > 0 else total - term
-    return multiply_add(term, factor, total)  # type: ignore[no-any-return]
+    return multiply_add(term, factor, total)
 
 
 def _emit_sum(factors: np.ndarray, terms: Sequence[Tile]) -> Tile:

@@ -39,6 +39,6 @@ def guarded_scratch(schedule, side):
         yield
     finally:
         kept_scratch.buffer = before
-    used = max((step.scratch_bytes for step in schedule.steps), default=0)
+    used = max([8, *(step.scratch_bytes for step in schedule.steps)])  # The launcher zeroes a word.
     shares = scratch[JOB_BYTES:][: schedule.threads * schedule.scratch_pitch]
     assert (shares.reshape(schedule.threads, -1)[:, used:] == 255).all(), "wrote past its scratch"

@@ -141,7 +141,7 @@ def _sources(spec: DepthwiseSpec) -> list[int]:
     groups = np.minimum(np.arange(acc.lanes) // spec.oc, spec.groups - 1)
     lanes = np.arange(spec.ic)[:, None] + groups * spec.ic
     numbers = np.resize(lanes, max(2, lanes.size)).astype(f"i{acc.dtype.itemsize}")
-    return numbers.view(np.int64).tolist()  # type: ignore[no-any-return]
+    return numbers.view(np.int64).tolist()
 
 
 def _schedule(

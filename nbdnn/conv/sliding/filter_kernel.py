@@ -29,7 +29,7 @@ def filter_kernel(spec: FilterSpec) -> Entry:
     def tile_sums(
         plan: FilterPlan, src: Pointer, weights: Pointer, window: Any, pieces: Pointer
     ) -> Any:
-        """`window` has the taps along d and inputs along h that are in range, and the first input."""
+        """`window` has the in-range taps along d and inputs along h, and the first along w."""
         depths, valid, iw = window
         d, h, w = plan.d, plan.h, plan.w
         kernel_h, kernel_w, src_h = h.kernel, w.kernel, h.dilation * plan.src.h

@@ -1,4 +1,4 @@
-"""Chooses Winograd's schemes and blocking for a problem, and estimates their cost."""
+"""Chooses Winograd's schemes and blocking for a problem."""
 
 from __future__ import annotations
 
@@ -7,26 +7,22 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.forward import Forward
 from nbdnn.conv.parts import product
-from nbdnn.conv.parts.packing import Panels, make_panels, packed_lines
-from nbdnn.conv.parts.staging import Spatial, row_move_cycles
-from nbdnn.conv.parts.store import store_counts
+from nbdnn.conv.parts.packing import Panels, make_panels
+from nbdnn.conv.parts.staging import Spatial
 from nbdnn.conv.winograd.scheme import Scheme, best_scheme
 from nbdnn.conv.winograd.transform import MOST_WINDOWS, Schemes
 from nbdnn.conv.winograd.weights import Derived
 from nbdnn.dispatch.offer import Skip
-from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
-from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.simd.targets import Target
 
 # The product of the axes' `growth` that keeps the accuracy promise. It admits F(6, 3) in 2D and
 # F(4, 3) in 3D; tests/conv/test_winograd.py holds every admitted scheme to the promise.
 _MOST_GROWTH = 21.0
-_MOST_TERMS = 1 << 16
+_MOST_TERMS = 1 << 15
 # Bounds on the size of the unrolled transforms, and so on compile time.
 _MOST_PLANE_POINTS, _MOST_SPAN = 200, 40
 # Sums of transformed terms go to memory this often, which bounds their rounding error.
@@ -126,7 +122,7 @@ class Design:
 
     @cached_property
     def block_tiles(self) -> int:
-        """As many tiles as keep V and M in L2, or more where that would read a large U too often."""
+        """As many tiles as keep V and M in L2, or more if that would read a large U too often."""
         tile_bytes = self.points * (self.padded_ic + self.acc.columns) * self.view.dtype.itemsize
         room = self.target.l2_bytes * _BLOCK_SHARE_OF_L2
         if self.u_bytes < room:
@@ -208,61 +204,3 @@ class Design:
     def staging_steps(self) -> Spatial:
         d, h, w = self.view.axes
         return Spatial(d.dilation, h.dilation, w.stride if self.across_phases else w.dilation)
-
-    def _staging_cycles(self) -> float:
-        view, (d, h, _), pitch = self.view, self.schemes, self.padded_ic
-        inside = prod(
-            max(0, 1 - ((a.pad > 0) + (a.kernel > 1)) / lattice.tiles)
-            for a, lattice in zip(view.axes, self.lattices)
-        )
-        row_tiles = view.w.phases if self.across_phases else self.lattices[2].tiles
-        strips = self.tiles / row_tiles * ceil_div(row_tiles, self.strip_tiles)
-        span = min(self.strip_span, view.w.src)
-        channels = min(view.ic, view.src.block)
-        loops = Loop(channels, view.src.c, 1), Loop(span, self.staging_steps.w * view.src.w, pitch)
-        row = row_move_cycles(view, self.target, *loops) * view.ic / channels
-        row += self.strip_span * pitch / self.lanes * (1 - inside)
-        return strips * (1 - inside * self.reads_in_place) * d.span * h.span * row
-
-    def cycles(self) -> float:
-        view, acc, target, panels = self.view, self.acc, self.target, self.panels
-        units, tiles, rows = (
-            view.groups * panels.per_group,
-            view.groups * self.tiles,
-            self.tiles / self.blocks,
-        )
-        products = units * self.blocks * self.points
-        ideal = products * ceil_div(view.ic, acc.fold) * product.rows_cycles(acc, rows)
-        row_tiles = units * self.points * ceil_div(self.tiles, acc.rows)
-        inputs = tiles * self.points * self.padded_ic / self.lanes
-        outputs = units * self.tiles * self.points * acc.unfolded.vectors
-        block_bytes = (
-            min(self.tiles, self.block_tiles)
-            * self.points
-            * (self.padded_ic + acc.columns)
-            * acc.dtype.itemsize
-        )
-        u_bytes, transforms = view.groups * self.u_bytes, 0
-        if view.needs_packing(self.layout):
-            transforms = self.blocks if self.on_the_fly else 1
-        kept_bytes = panels.layout.nbytes if self.on_the_fly else u_bytes
-        return price(
-            winograd_call=1,
-            cold_line=kept_bytes / LINE_BYTES,
-            product=ideal,
-            product_tile=row_tiles,
-            product_run=row_tiles * panels.chunks,
-            product_sum=outputs * panels.chunks * acc.fold * acc.fold.bit_length(),
-            winograd_tile=tiles + units * self.tiles,
-            winograd_input=inputs,
-            winograd_output=outputs,
-            winograd_spilled=(inputs + outputs)
-            * min(2, (block_bytes + min(self.u_bytes, block_bytes)) / target.l2_bytes),
-            winograd_weight=transforms * u_bytes / target.vector_bytes,
-            winograd_far_line=far_lines(view.data_bytes, target),
-            move=view.groups * self._staging_cycles(),
-            packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),
-            awaited_line=awaited_lines(kept_bytes, ideal, target)
-            + far_lines(kept_bytes / 8, target) * transforms * 8,
-            **store_counts(view, target),
-        )

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from nbdnn.conv.parts.boxes_kernel import take_part
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Sums, Terms
+from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
-from nbdnn.conv.winograd.plan import Strip, Sweep, WinogradPlan, WinogradSpec
+from nbdnn.conv.winograd.records import Strip, Sweep, WinogradPlan, WinogradSpec
 from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, wanted_windows, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
@@ -16,7 +16,7 @@ from nbdnn.runtime.record_types import BYTES, WORDS, Table, view
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
 
-STRIPS = Table(Strip)
+STRIPS, RUNS = Table(Strip), Table(Run)
 
 
 @njit
@@ -34,53 +34,64 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
     ) -> Any:
         staged, staging, channel = (
             view(data, scratch, plan.tables.staged),
-            plan.staging,
-            group * plan.ic,
+            plan.inputs.staging,
+            group * plan.inputs.ic,
         )
         (d, h, w), (depth, height, width) = inputs
         columns = 1
-        if plan.across_phases:
+        if plan.tiling.across_phases:
             # Each column of the tiles is a stretch of the row; with all phases, the stretches join.
-            joined = tiles * staging.step.w == plan.w.axis.dilation
-            columns, width = (columns, tiles * plan.w.span) if joined else (plan.w.span, tiles)
+            joined = tiles * staging.step.w == plan.tiling.w.axis.dilation
+            columns, width = (
+                (columns, tiles * plan.tiling.w.span) if joined else (plan.tiling.w.span, tiles)
+            )
         extent = depth, height, width
-        if (plan.padded_ic > plan.ic) | (columns > 1) | (not is_inside(staging, (d, h, w), extent)):
-            clear(vector, staged, plan.staged_size)
+        if (
+            (plan.inputs.padded_ic > plan.inputs.ic)
+            | (columns > 1)
+            | (not is_inside(staging, (d, h, w), extent))
+        ):
+            clear(vector, staged, plan.inputs.staged_size)
         for column in range(columns):
             origin, place = (
-                (d, h, w + column * plan.w.axis.dilation),
-                staged + column * plan.staged_column,
+                (d, h, w + column * plan.tiling.w.axis.dilation),
+                staged + column * plan.inputs.staged_column,
             )
-            stage(staging, image, origin, extent, channel, channel + plan.ic, place)
+            stage(staging, image, origin, extent, channel, channel + plan.inputs.ic, place)
         return staged
 
     @njit
     def transform_inputs(
         plan: WinogradPlan, scratch: Any, src: Pointer, scales: Pointer, group: int
     ) -> None:
-        tables, layout = plan.tables, plan.staging.src
+        tables, layout = plan.tables, plan.inputs.staging.src
         strip, v = view(STRIPS, scratch, tables.strips), view(data, scratch, tables.v)
         diverted, v_rows = (
             view(WORDS, scratch, tables.diverted),
             view(WORDS, scratch, tables.v_rows),
         )
         planes = view(data, scratch, tables.planes)
-        block, within = divide(group * plan.ic, layout.block)
+        block, within = divide(group * plan.inputs.ic, layout.block)
         while strip.tiles:
             image = src + strip.n * layout.n
-            origin, extent = window(plan, strip, 0, strip.tiles)
-            if plan.reads_in_place and is_inside(plan.staging, origin, extent):
-                transform, step = plan.from_src, plan.tile_step * plan.w.axis.stride * layout.w
+            origin, extent = window(plan.tiling, strip, 0, strip.tiles)
+            if plan.inputs.reads_in_place and is_inside(plan.inputs.staging, origin, extent):
+                transform, step = (
+                    plan.inputs.from_src,
+                    plan.tiling.tile_step * plan.tiling.w.axis.stride * layout.w,
+                )
                 pixels = image + block * layout.block_stride + within + origin[0] * layout.d
                 pixels += origin[1] * layout.h + origin[2] * layout.w
             else:
-                transform, step = plan.from_staged, plan.staged_tile
+                transform, step = plan.inputs.from_staged, plan.inputs.staged_tile
                 pixels = stage_tiles(plan, scratch, image, group, (origin, extent), strip.tiles)
             for index in range(strip.tiles):
                 tile = strip.first_tile + index
                 v_rows[tile] = tile * plan.products.v_tile
-                guard = Guard(scales, wanted_windows(plan, strip, index))
-                diverted[tile] = transform(pixels, v + v_rows[tile], plan.padded_ic, planes, guard)
+                guard = Guard(scales, wanted_windows(plan.tiling, strip, index))
+                diverted[tile] = transform(
+                    pixels, v + v_rows[tile], plan.inputs.padded_ic, planes, guard
+                )
                 pixels += step
             strip += 1
 
@@ -109,7 +120,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     products.product,
                     tiles,
                     Pixels(v + point * products.v_point, v_rows),
-                    Terms(here, products.runs + chunk, together, per_call),
+                    Terms(here, view(RUNS, products.runs, 0) + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
                     ahead,
                     nowhere,
@@ -136,11 +147,14 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         strip_sums, tile_pixels = view(data, scratch, tables.sums), len(fallback.rows)
 
         block, panel = divide(item, source.panels)
-        group, span = take_part(plan.blocks, block)
-        first, stop = span[0] * plan.tile_unit, least(span[1] * plan.tile_unit, plan.tiles)
+        group, span = take_part(plan.tiling.blocks, block)
+        first, stop = (
+            span[0] * plan.tiling.tile_unit,
+            least(span[1] * plan.tiling.tile_unit, plan.tiling.tiles),
+        )
         if scratch[0] != block + 1:
             scratch[0] = block + 1
-            list_strips(plan, first, stop, strip)
+            list_strips(plan.tiling, first, stop, strip)
             scales = weights + source.scales + group * source.scales_pitch
             transform_inputs(plan, scratch, src, scales, group)
         unit = group * source.panels + panel
@@ -158,11 +172,11 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         while strip.tiles:
             for index in range(strip.tiles):
                 tile = strip.first_tile + index
-                sums = strip_sums + index * tile_pixels * plan.sums_pitch
+                sums = strip_sums + index * tile_pixels * plan.tiling.sums_pitch
                 if diverted[tile]:
-                    image = src + strip.n * plan.staging.src.n
+                    image = src + strip.n * plan.inputs.staging.src.n
                     staged = stage_tiles(
-                        plan, scratch, image, group, window(plan, strip, index, 1), 1
+                        plan, scratch, image, group, window(plan.tiling, strip, index, 1), 1
                     )
                     packed = weights + unit * source.chunks * source.taps * source.point_size
                     multiply_rows(
@@ -176,16 +190,16 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     )
                 else:
                     points = m + tile * plan.products.m_tile
-                    plan.to_sums(points, sums, plan.sums_pitch, planes, Guard(m, 0))
+                    plan.to_sums(points, sums, plan.tiling.sums_pitch, planes, Guard(m, 0))
             if strip.reach_w > 0:
                 lives = (
                     (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d
                 )
                 if lives != listed:
                     listed = lives
-                    pixels = list_pixels(plan, strip, sums_rows, dst_rows)
-                out = dst + strip.n * plan.dst.n + strip.d * plan.dst.d
-                out += strip.h * plan.dst.h + strip.w * plan.dst.w
+                    pixels = list_pixels(plan.tiling, strip, sums_rows, dst_rows)
+                out = dst + strip.n * plan.tiling.dst.n + strip.d * plan.tiling.dst.d
+                out += strip.h * plan.tiling.dst.h + strip.w * plan.tiling.dst.w
                 plan.store(
                     strip_sums, sums_rows, dst_rows, pixels, channel, stop_channel, out, bias
                 )

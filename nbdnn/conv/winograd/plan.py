@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import product as combinations
 from math import ceil, prod
-from typing import NamedTuple
 
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, forward_view, pointers
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
-from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
-from nbdnn.conv.parts.staging import Staging, make_staging
+from nbdnn.conv.parts.product import Batch, ProductPlan, ProductSpec, Run
+from nbdnn.conv.parts.staging import make_staging
 from nbdnn.conv.parts.store import store_call
-from nbdnn.conv.winograd.design import Design, Lattice
+from nbdnn.conv.winograd.cost import estimate
+from nbdnn.conv.winograd.design import Design
+from nbdnn.conv.winograd.records import (
+    Fallback,
+    Inputs,
+    Products,
+    Strip,
+    Sweep,
+    Tables,
+    Tiling,
+    Weights,
+    WinogradPlan,
+    WinogradSpec,
+)
 from nbdnn.conv.winograd.transform import (
     Schemes,
     Strides,
@@ -31,7 +42,7 @@ from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
-from nbdnn.runtime.spec import NO_CALL, Call, Spec
+from nbdnn.runtime.spec import NO_CALL, Call
 from nbdnn.simd.shape import Shape
 
 TILE_OUTPUTS = (2, 4, 5, 6)
@@ -40,126 +51,10 @@ _BLOCKS_PER_THREAD = 4
 _SMALL_U_SHARE_OF_L2 = 0.5
 
 
-class Strip(NamedTuple):
-    """Neighbouring tiles along w: their first output, and how many outputs are wanted."""
-
-    first_tile: int  # within the block
-    tiles: int
-    n: int
-    d: int
-    h: int
-    w: int
-    live_d: int
-    live_h: int
-    reach_w: int  # from the first output to past the last
-
-
-class Tables(NamedTuple):
-    """Where each lies in a thread's scratch, in bytes."""
-
-    strips: int
-    diverted: int
-    v_rows: int
-    sums_rows: int
-    dst_rows: int
-    staged: int
-    planes: int
-    sums: int
-    u: int
-    m: int
-    v: int
-
-
-class Weights(NamedTuple):
-    """Offsets and sizes in elements; see `Derived`."""
-
-    panels: int
-    columns: int
-    chunks: int
-    chunk_ic: int
-    point_size: int
-    point_stride: int
-    taps: int
-    scales: int
-    scales_pitch: int
-    u: int
-    on_the_fly: bool
-    transform: Call
-
-
-class Products(NamedTuple):
-    product: Product
-    points: int
-    points_per_call: int
-    u_step: int  # in bytes, if the next point of U is prefetched
-    v_tile: int
-    v_point: int
-    m_tile: int
-    m_point: int
-    runs: list[Run]  # one for each chunk
-
-
-class Sweep(NamedTuple):
-    """Blocks go through a channels-last tensor from end to end, so the products can prefetch it.
-
-    They keep a row of tiles ahead. Sizes are in bytes; `step` is for each step of a product.
-    """
-
-    lead: int = 0
-    per_tile: int = 0
-    step: int = 0
-
-
-class Fallback(NamedTuple):
-    """Direct sums for one staged tile."""
-
-    product: Product
-    rows: list[int]
-    runs: list[Run]
-
-
-class WinogradPlan(NamedTuple):
-    d: Lattice
-    h: Lattice
-    w: Lattice
-    blocks: Cut  # of the tiles of one group, in units of `tile_unit`
-    tile_unit: int
-    tiles: int
-    strip_tiles: int
-    across_phases: bool
-    tile_step: int  # between the first outputs of a strip's tiles
-    staged_tile: int
-    staged_column: int
-    ic: int
-    padded_ic: int
-    oc: int
-    sums_pitch: int
-    dst: Addressing
-    reads_in_place: bool
-    staging: Staging
-    staged_size: int
-    from_src: Call
-    from_staged: Call
-    to_sums: Call
-    store: Call
-    weights: Weights
-    products: Products
-    fallback: Fallback
-    src_sweep: Sweep
-    dst_sweep: Sweep
-    tables: Tables
-
-
-@dataclass(frozen=True)
-class WinogradSpec(Spec):
-    factory = "nbdnn.conv.winograd.kernel:winograd_kernel"
-    vector: Shape
-
-
 def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
     view = forward_view(request, "winograd")
     design = Design.of(view, engine.target, outputs)
-    cycles = design.cycles()
+    cycles = estimate(design)
     return Offer(
         view.with_weights(design.layout),
         cycles,
@@ -170,7 +65,7 @@ def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
 def _products(design: Design, tiles: int) -> Products:
     view, acc, panels, points = design.view, design.acc, design.panels, design.points
     itemsize, point_size = view.dtype.itemsize, design.derived.point_size
-    # Each transform walks one tile's points in order; the jumps fall to the products, which have time.
+    # Each transform walks one tile's points in order. The products have time for the jumps.
     v_point, m_point = design.padded_ic, acc.unfolded.width
     v_tile, m_tile = (odd_lines(points * pitch, itemsize) for pitch in (v_point, m_point))
     u_step = 0
@@ -240,111 +135,129 @@ def _fallback(schemes: Schemes, panels: Panels, staged: Strides) -> Fallback:
     )
 
 
-def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
-    view, schemes, acc, derived = design.view, design.schemes, design.acc, design.derived
-    dtype, lanes, pitch, panels = view.dtype, design.lanes, design.padded_ic, design.panels
-    threads = engine.threads_for(cycles)
-    # Whole register tiles to each block, unless there is only one block.
-    row_tiles = ceil_div(design.tiles, acc.rows)
-    blocks = design.blocks
+def _tiling(design: Design, threads: int) -> Tiling:
+    (d, h, w), rows = design.lattices, design.acc.rows
+    row_tiles, blocks = ceil_div(design.tiles, rows), design.blocks
+    # Threads share out the blocks if U is small enough to read once more for each; else the panels.
     if threads > 1 and design.u_bytes < design.target.l2_bytes:
         blocks = min(row_tiles, round_up(max(blocks, _BLOCKS_PER_THREAD * threads), threads))
-    cut = Cut(row_tiles, blocks)
-    tiles = min(design.tiles, cut.longest * acc.rows)
-    products = _products(design, tiles)
-
-    d, h, w = schemes
-    strip_span = design.strip_span
-    staged_strides = dense_strides((d.span, h.span, strip_span), pitch, pitch)
-    staged = Addressing(0, pitch, 0, 1, *staged_strides[:3])
-    if design.across_phases:
-        staged_strides = staged_strides._replace(w=design.strip_tiles * pitch)
-    steps = design.staging_steps
-    src = view.src
-    src_strides = Strides(
-        steps.d * src.d, steps.h * src.h, view.w.dilation * src.w, src.block, src.block_stride
-    )
-    points = tuple(scheme.points for scheme in schemes)
-    outputs = tuple(scheme.outputs for scheme in schemes)
-    v_strides, sums_pitch = dense_strides(points, products.v_point, pitch), acc.unfolded.width
-    inputs = TransformSpec("inputs", schemes, dtype, lanes)
-    to_sums = TransformPlan(
-        dense_strides(points, products.m_point, sums_pitch),
-        dense_strides(outputs, sums_pitch, sums_pitch),
-        [],
-    )
-
-    scratch, itemsize = Layout(), dtype.itemsize
-    scratch.reserve(LINE_BYTES)  # Which block is in V.
-    strip_pixels = design.strip_tiles * prod(outputs)
-    tables = Tables(
-        strips=scratch.reserve_table(Strip, tiles + 1),
-        diverted=scratch.reserve_table(int, tiles),
-        v_rows=scratch.reserve_table(int, tiles + product.MOST_LEAD),
-        sums_rows=scratch.reserve_table(int, strip_pixels),
-        dst_rows=scratch.reserve_table(int, strip_pixels),
-        staged=scratch.reserve(d.span * staged.d * itemsize),
-        planes=scratch.reserve(temporary_vectors(schemes) * LINE_BYTES),
-        sums=scratch.reserve(strip_pixels * sums_pitch * itemsize + 2 * LINE_BYTES),
-        u=scratch.reserve(design.on_the_fly * design.points * derived.point_stride * itemsize),
-        m=scratch.reserve(
-            max(tiles * products.m_tile, design.points * products.m_point) * itemsize
-        ),
-        v=scratch.reserve(
-            max(tiles * products.v_tile, design.points * products.v_point) * itemsize
-        ),
-    )
-    plan = WinogradPlan(
-        *design.lattices,
-        blocks=cut,
-        tile_unit=acc.rows,
+    return Tiling(
+        d=d,
+        h=h,
+        w=w,
         tiles=design.tiles,
+        blocks=Cut(row_tiles, blocks),
+        tile_unit=rows,
         strip_tiles=design.strip_tiles,
         across_phases=design.across_phases,
-        tile_step=1 if view.w.phases > 1 else w.outputs,
-        staged_tile=pitch * (1 if design.across_phases else w.outputs * w.stride),
-        staged_column=staged_strides.w,
+        tile_step=1 if w.phases > 1 else w.outputs,
+        sums_pitch=design.acc.unfolded.width,
+        dst=design.view.dst,
+    )
+
+
+def _staged_tile(design: Design) -> Strides:
+    (d, h, _), pitch = design.schemes, design.padded_ic
+    strides = dense_strides((d.span, h.span, design.strip_span), pitch, pitch)
+    return strides._replace(w=design.strip_tiles * pitch) if design.across_phases else strides
+
+
+def _inputs(design: Design, v_point: int) -> Inputs:
+    view, schemes, pitch, src = design.view, design.schemes, design.padded_ic, design.view.src
+    tile, (d, h, w) = _staged_tile(design), view.axes
+    in_src = Strides(
+        d.dilation * src.d, h.dilation * src.h, w.dilation * src.w, src.block, src.block_stride
+    )
+    in_v = dense_strides(tuple(scheme.points for scheme in schemes), v_point, pitch)
+    staged = Addressing(0, pitch, 0, 1, tile.d, tile.h, pitch)
+    spec = TransformSpec("inputs", schemes, view.dtype, design.lanes)
+    return Inputs(
         ic=view.ic,
         padded_ic=pitch,
-        oc=view.oc,
-        sums_pitch=sums_pitch,
-        dst=view.dst,
         reads_in_place=design.reads_in_place,
-        staging=make_staging(view, engine.target, steps, staged, view.ic, strip_span),
-        staged_size=d.span * staged.d,
-        from_src=Call(inputs, TransformPlan(src_strides, v_strides, probes(schemes))),
-        from_staged=Call(inputs, TransformPlan(staged_strides, v_strides, probes(schemes))),
-        to_sums=Call(TransformSpec("outputs", schemes, dtype, acc.lanes), to_sums),
-        store=store_call(view, engine.target, acc.columns, dtype),
-        weights=Weights(
-            panels=panels.per_group,
-            columns=acc.columns,
-            chunks=panels.chunks,
-            chunk_ic=panels.chunk_ic,
-            point_size=derived.point_size,
-            point_stride=derived.point_stride,
-            taps=view.taps,
-            scales=derived.scales,
-            scales_pitch=derived.scales_pitch,
-            u=derived.u,
-            on_the_fly=design.on_the_fly,
-            transform=derived.chunk_transform() if design.on_the_fly else NO_CALL,
+        staging=make_staging(
+            view, design.target, design.staging_steps, staged, view.ic, design.strip_span
         ),
+        staged_size=schemes[0].span * tile.d,
+        staged_tile=pitch * (1 if design.across_phases else schemes[2].outputs * w.dense_stride),
+        staged_column=tile.w,
+        from_src=Call(spec, TransformPlan(in_src, in_v, probes(schemes))),
+        from_staged=Call(spec, TransformPlan(tile, in_v, probes(schemes))),
+    )
+
+
+def _to_sums(design: Design, m_point: int) -> Call:
+    schemes, acc, pitch = design.schemes, design.acc, design.acc.unfolded.width
+    in_m = dense_strides(tuple(scheme.points for scheme in schemes), m_point, pitch)
+    in_sums = dense_strides(tuple(scheme.outputs for scheme in schemes), pitch, pitch)
+    return Call(
+        TransformSpec("outputs", schemes, acc.dtype, acc.lanes), TransformPlan(in_m, in_sums, [])
+    )
+
+
+def _weights(design: Design) -> Weights:
+    panels, derived = design.panels, design.derived
+    return Weights(
+        panels=panels.per_group,
+        columns=design.acc.columns,
+        chunks=panels.chunks,
+        point_size=derived.point_size,
+        point_stride=derived.point_stride,
+        taps=design.view.taps,
+        scales=derived.scales,
+        scales_pitch=derived.scales_pitch,
+        u=derived.u,
+        on_the_fly=design.on_the_fly,
+        transform=derived.chunk_transform() if design.on_the_fly else NO_CALL,
+    )
+
+
+def _tables(
+    design: Design, tiles: int, products: Products, staged_size: int, scratch: Layout
+) -> Tables:
+    itemsize, pitch = design.view.dtype.itemsize, design.acc.unfolded.width
+    strip_pixels = design.strip_tiles * prod(scheme.outputs for scheme in design.schemes)
+    scratch.reserve(LINE_BYTES)  # Which block is in V.
+    return Tables(
+        strips=scratch.reserve_table(Strip, tiles + 1),
+        diverted=scratch.reserve_table(int, tiles),
+        v_rows=scratch.reserve_table(int, tiles),
+        sums_rows=scratch.reserve_table(int, strip_pixels),
+        dst_rows=scratch.reserve_table(int, strip_pixels),
+        staged=scratch.reserve(staged_size * itemsize),
+        planes=scratch.reserve(temporary_vectors(design.schemes) * LINE_BYTES),
+        sums=scratch.reserve(strip_pixels * pitch * itemsize + 2 * LINE_BYTES),
+        u=scratch.reserve(
+            design.on_the_fly * design.points * design.derived.point_stride * itemsize
+        ),
+        m=scratch.reserve(tiles * products.m_tile * itemsize),
+        v=scratch.reserve(tiles * products.v_tile * itemsize),
+    )
+
+
+def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
+    view, (d, h, w), threads = design.view, design.schemes, engine.threads_for(cycles)
+    tiling, scratch = _tiling(design, threads), Layout()
+    tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
+    products = _products(design, tiles)
+    inputs, along_w = _inputs(design, products.v_point), ceil_div(tiles, view.w.phases)
+    plan = WinogradPlan(
+        tiling=tiling,
+        inputs=inputs,
+        weights=_weights(design),
         products=products,
-        fallback=_fallback(schemes, panels, staged_strides),
-        src_sweep=_sweep(
-            design, view.desc.src, src, (d.span, h.span, ceil_div(tiles, view.w.phases) * w.span)
-        ),
+        oc=view.oc,
+        to_sums=_to_sums(design, products.m_point),
+        fallback=_fallback(design.schemes, design.panels, _staged_tile(design)),
+        store=store_call(view, engine.target, design.acc.columns, view.dtype),
+        src_sweep=_sweep(design, view.desc.src, view.src, (d.span, h.span, along_w * w.span)),
         dst_sweep=_sweep(
-            design,
-            view.desc.dst,
-            view.dst,
-            (d.outputs, h.outputs, ceil_div(tiles, view.w.phases) * w.outputs),
+            design, view.desc.dst, view.dst, (d.outputs, h.outputs, along_w * w.outputs)
         ),
-        tables=tables,
+        tables=_tables(design, tiles, products, inputs.staged_size, scratch),
     )
     weights, before = pack_first(view, design.layout, engine)
-    call = Call(WinogradSpec(Shape(dtype, 1, 1, lanes)), plan)
-    items = view.groups * blocks * panels.per_group
+    call = Call(WinogradSpec(Shape(view.dtype, 1, 1, design.lanes)), plan)
+    items = view.groups * tiling.blocks.parts * design.panels.per_group
     step = Step(call, items, threads, scratch.nbytes, pointers(view.desc, weights))
     return Schedule([*before.steps, step], before.shared_bytes)

@@ -6,7 +6,7 @@ from typing import Any
 
 from nbdnn.conv.parts.staging_kernel import Triple
 from nbdnn.conv.winograd.design import Lattice
-from nbdnn.conv.winograd.plan import Strip, WinogradPlan
+from nbdnn.conv.winograd.records import Strip, Tiling
 from nbdnn.runtime.frontend import njit
 from nbdnn.simd.index import ceil_divide, divide, least
 
@@ -25,60 +25,64 @@ def find_tile(lattice: Lattice, number: int) -> tuple[int, int, int]:
 
 
 @njit
-def list_strips(plan: WinogradPlan, first: int, stop: int, strips: Any) -> None:
+def list_strips(tiling: Tiling, first: int, stop: int, strips: Any) -> None:
     """Cut tiles into strips, and end the table with an empty one."""
-    count, tile, evenly_spaced = 0, first, plan.w.phases if plan.w.phases > 1 else plan.w.tiles
+    count, tile, evenly_spaced = (
+        0,
+        first,
+        tiling.w.phases if tiling.w.phases > 1 else tiling.w.tiles,
+    )
     while tile < stop:
-        rest, w, _ = find_tile(plan.w, tile)
-        rest, h, live_h = find_tile(plan.h, rest)
-        n, d, live_d = find_tile(plan.d, rest)
+        rest, w, _ = find_tile(tiling.w, tile)
+        rest, h, live_h = find_tile(tiling.h, rest)
+        n, d, live_d = find_tile(tiling.d, rest)
         row_stop = least(stop, (divide(tile, evenly_spaced)[0] + 1) * evenly_spaced)
         while tile < row_stop:
-            tiles = least(plan.strip_tiles, row_stop - tile)
-            reach = (tiles - 1) * plan.tile_step + (plan.w.outputs - 1) * plan.w.phases + 1
-            reach = least(reach, plan.w.axis.dst - w)
+            tiles = least(tiling.strip_tiles, row_stop - tile)
+            reach = (tiles - 1) * tiling.tile_step + (tiling.w.outputs - 1) * tiling.w.phases + 1
+            reach = least(reach, tiling.w.axis.dst - w)
             strips[count] = (tile - first, tiles, n, d, h, w, live_d, live_h, reach)
-            count, tile, w = count + 1, tile + tiles, w + tiles * plan.tile_step
+            count, tile, w = count + 1, tile + tiles, w + tiles * tiling.tile_step
     strips[count] = (0, 0, 0, 0, 0, 0, 0, 0, 0)
 
 
 @njit
-def window(plan: WinogradPlan, strip: Strip, tile: int, tiles: int) -> tuple[Triple, Triple]:
+def window(tiling: Tiling, strip: Strip, tile: int, tiles: int) -> tuple[Triple, Triple]:
     """The origin of the inputs of some of a strip's tiles, and their extent if they follow on."""
-    d, h, w = plan.d.axis, plan.h.axis, plan.w.axis
-    first_w = strip.w + tile * plan.tile_step
+    d, h, w = tiling.d.axis, tiling.h.axis, tiling.w.axis
+    first_w = strip.w + tile * tiling.tile_step
     origin = strip.d * d.stride - d.pad, strip.h * h.stride - h.pad, first_w * w.stride - w.pad
-    width = (tiles - 1) * plan.w.outputs * plan.w.stride + plan.w.span
-    return origin, (plan.d.span, plan.h.span, width)
+    width = (tiles - 1) * tiling.w.outputs * tiling.w.stride + tiling.w.span
+    return origin, (tiling.d.span, tiling.h.span, width)
 
 
 @njit
-def wanted_windows(plan: WinogradPlan, strip: Strip, tile: int) -> int:
+def wanted_windows(tiling: Tiling, strip: Strip, tile: int) -> int:
     live_w = least(
-        ceil_divide(strip.reach_w - tile * plan.tile_step, plan.w.phases), plan.w.outputs
+        ceil_divide(strip.reach_w - tile * tiling.tile_step, tiling.w.phases), tiling.w.outputs
     )
     windows = 0
     for d in range(strip.live_d):
         for h in range(strip.live_h):
-            windows |= (1 << live_w) - 1 << (d * plan.h.outputs + h) * plan.w.outputs
+            windows |= (1 << live_w) - 1 << (d * tiling.h.outputs + h) * tiling.w.outputs
     return windows
 
 
 @njit
-def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any) -> int:
+def list_pixels(tiling: Tiling, strip: Strip, sums_rows: Any, dst_rows: Any) -> int:
     """Where a strip's outputs lie in the sums, which go tile by tile; in the order of dst."""
-    height, width = plan.h.outputs, plan.w.outputs
+    height, width = tiling.h.outputs, tiling.w.outputs
     # Each is a count, a step along w, and a step through the sums.
     outer, inner = (
-        (strip.tiles, plan.tile_step, plan.d.outputs * height * width),
-        (width, plan.w.phases, 1),
+        (strip.tiles, tiling.tile_step, tiling.d.outputs * height * width),
+        (width, tiling.w.phases, 1),
     )
-    if plan.across_phases:
+    if tiling.across_phases:
         outer, inner = inner, outer
     entry = 0
     for d in range(strip.live_d):
         for h in range(strip.live_h):
-            row = d * plan.d.phases * plan.dst.d + h * plan.h.phases * plan.dst.h
+            row = d * tiling.d.phases * tiling.dst.d + h * tiling.h.phases * tiling.dst.h
             for i in range(outer[0]):
                 for j in range(inner[0]):
                     slot, w = (
@@ -86,7 +90,7 @@ def list_pixels(plan: WinogradPlan, strip: Strip, sums_rows: Any, dst_rows: Any)
                         i * outer[1] + j * inner[1],
                     )
                     if w < strip.reach_w:
-                        sums_rows[entry] = slot * plan.sums_pitch
-                        dst_rows[entry] = row + w * plan.dst.w
+                        sums_rows[entry] = slot * tiling.sums_pitch
+                        dst_rows[entry] = row + w * tiling.dst.w
                         entry += 1
     return entry
