@@ -62,11 +62,13 @@ def fit(samples: list[Sample]) -> dict[str, float]:
 
     tables = [tabulate(sample) for sample in samples]
     counts, times = (np.concatenate(part) for part in zip(*tables))
+    # These timings are warm, so they say nothing about the price of cold weights, which stays.
+    warm_counts = counts * [name != "cold_line" for name in PRICES]
     problem = np.repeat(np.arange(len(tables)), [len(each) for _, each in tables])
     closeness = np.concatenate([(each.min() / each) ** 2 for _, each in tables])
 
     def residuals(log_prices: np.ndarray) -> np.ndarray:
-        errors = np.log(counts @ np.exp(log_prices) / times)
+        errors = np.log(warm_counts @ np.exp(log_prices) / times)
         shared = np.bincount(problem, errors * closeness) / np.bincount(problem, closeness)
         gaps = _RIVAL_WEIGHT * (errors - shared[problem]) * closeness**0.5
         # The last term keeps a price that no sample bears on where it was.

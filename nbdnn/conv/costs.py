@@ -21,7 +21,7 @@ PRICES = {
     "store_width": 7.08,
     "store_nothing": 60.0,
     # Cache lines.
-    "cold_line": 2.0,
+    "cold_line": 2.0,  # of weights; set by hand, against whole networks
     "packed_line": 6.73,
     "awaited_line": 2.01,
     "direct_call": 4190.0,

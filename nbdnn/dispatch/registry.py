@@ -48,7 +48,7 @@ def _list(kind: str) -> dict[str, Implementation]:
 
 def _check_name(kind: str, name: str, argument: str) -> None:
     if name not in _list(kind):
-        raise ValueError(f"{argument} has {name!r}; expected one of {tuple(_lists[kind])}")
+        raise ValueError(f"{argument} is {name!r}; expected one of {tuple(_lists[kind])}")
 
 
 def register(kind: str, name: str) -> Callable[[Implementation], Implementation]:
@@ -116,6 +116,6 @@ def primitive_descs(desc: Request, *, exclude: str | Iterable[str] = ()) -> Iter
         raise TypeError(f"desc is a {type(desc).__name__}; expected a descriptor such as ConvDesc")
     names = (exclude,) if isinstance(exclude, str) else tuple(exclude)
     for name in names:
-        _check_name(desc.kind, name, "exclude")
+        _check_name(desc.kind, name, "a name in exclude")
     found = search(desc, current_engine(), names)
     return iter((found.best, *found.accepted[1:]))
