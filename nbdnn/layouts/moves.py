@@ -82,8 +82,8 @@ def choose_move(run: Loop, across: Loop, itemsize: int, lanes: int) -> MoveSpec:
     if run.dst == 1 and across.src == 1 and across.size > 1:
         if run.size <= most_fields and across.dst == run.size:
             return MoveSpec("interleave", dtype, square, run.size)
-        if not across.size <= run.src <= most_fields:
+        if not across.size <= run.src <= most_fields < run.size:
             return MoveSpec("transpose", dtype, square)
-    if run.dst == 1 and 1 < run.src <= most_fields:
+    if run.dst == 1 and 1 < run.src <= most_fields < run.size:
         return MoveSpec("deinterleave", dtype, square, run.src)
     return MoveSpec("gather", dtype, 1)

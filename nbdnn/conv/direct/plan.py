@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from math import ceil, prod
 from typing import NamedTuple
 
@@ -121,42 +121,56 @@ def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
     return product.Scout(2 * acc.rows, tile_step, False)
 
 
+@lru_cache(maxsize=8)
+def _regions(mb: int, axes: tuple[Axis, ...]) -> list[tuple[int, int, int]]:
+    """Each size of region in pixels, how many there are, and their in-range taps in all."""
+    found = {mb: (1, 1)}
+    for axis in axes:
+        before, found = found, {}
+        for start, stop, first_tap, stop_tap in axis.segments():
+            for pixels, (count, taps) in before.items():
+                old = found.get(size := pixels * (stop - start), (0, 0))
+                found[size] = old[0] + count, old[1] + taps * (stop_tap - first_tap)
+    return [(pixels, *totals) for pixels, totals in found.items()]
+
+
 def _cycles(view: Forward, panels: Panels, target: Target) -> float:
-    acc, units, boxes = panels.acc, view.groups * panels.per_group, view.pixels / _BOX_PIXELS + 0.5
-    taps = view.taps * prod(axis.in_range_share for axis in view.axes)
-    steps = view.ic * taps / acc.fold
-    # Each region is tiled by itself, so those at the borders leave short tiles.
-    regions = prod(
-        min(
-            a.dst,
-            1
-            + (a.kernel > 1) * ceil_div(max(0, a.pad) + max(0, a.pad_right), a.stride * a.dilation),
+    acc, units, boxes = (
+        panels.acc,
+        view.groups * panels.per_group,
+        ceil_div(view.pixels, _BOX_PIXELS),
+    )
+    ideal = tiles = tile_taps = listed_taps = 0.0
+    for pixels, count, taps in _regions(view.mb, view.axes):
+        # Each box tiles its own part of a region, so those at the borders leave short tiles.
+        parts = min(boxes, ceil_div(pixels, acc.rows))
+        region_tiles = units * parts * -(-pixels / parts // acc.rows)
+        ideal += (
+            units * parts * taps * product.rows_cycles(acc, pixels / parts) * view.ic / acc.fold
         )
-        for a in view.axes
-    )
-    regions = min(view.pixels, regions + (boxes - 1) * regions**0.5)
-    tiles = view.pixels / acc.rows + regions / 2
-    ideal = units * steps * tiles * product.step_cycles(acc, view.pixels / tiles)
-    joined = (
-        view.w.kernel if panels.ic_block == 1 or view.src.w == panels.ic_block * view.src.c else 1
-    )
-    runs = ceil_div(view.ic, panels.ic_block) * taps / joined
-    pieces = -(-steps // product.piece_steps(view.dtype))
-    fused = _can_fuse_store(view, acc)
+        tiles, tile_taps = tiles + region_tiles * count, tile_taps + region_tiles * taps
+        listed_taps += units * parts * taps
+    joins = panels.ic_block == 1 or view.src.w * view.w.dilation == panels.ic_block * view.src.c
+    runs = ceil_div(view.ic, panels.ic_block) / (view.w.kernel if joins else 1)
+    pieces = ceil_div(view.ic * view.taps // acc.fold, product.piece_steps(view.dtype))
     return price(
         direct_call=1,
-        cold_line=panels.layout.nbytes / LINE_BYTES,
         product=ideal,
-        product_tile=units * tiles,
-        product_run=units * tiles * runs,
-        product_sum=units * view.pixels * acc.vectors * pieces * acc.fold.bit_length(),
+        product_tile=tiles,
+        product_run=tile_taps * runs,
+        product_sum=units * view.pixels * acc.vectors * pieces,
+        product_unfold=units * view.pixels * acc.vectors * pieces * (1 - 1 / acc.fold),
         direct_pixel=view.pixels,
-        direct_listed_run=units * regions * runs,
-        direct_strided_step=units * tiles * steps * (view.src.c != 1),
+        direct_region=units
+        * panels.chunks
+        * sum(count for _, count, _ in _regions(view.mb, view.axes)),
+        direct_listed_run=listed_taps * runs,
+        direct_strided_step=tile_taps * view.ic * (view.src.c != 1),
         direct_far_line=far_lines(view.data_bytes, target),
         packed_line=packed_lines(view, panels.layout),
+        cold_line=far_lines(panels.layout.nbytes, target),
         awaited_line=awaited_lines(panels.layout.nbytes, ideal, target),
-        **({} if fused else store_counts(view, target)),
+        **({} if _can_fuse_store(view, acc) else store_counts(view, target)),
     )
 
 

@@ -81,6 +81,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         filter_product=lines * ideal,
         filter_load=(lines * loads + vectors) * target.masked_move_cost,
         filter_line=lines * tiles,
+        filter_result=vectors,
         filter_tile=vectors * tiles,
         filter_far_line=far_lines(view.data_bytes, target),
         packed_line=packed_lines(view, layout),

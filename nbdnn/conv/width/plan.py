@@ -42,7 +42,7 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import Axis, ceil_div, round_up
-from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
+from nbdnn.runtime.memory import Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
@@ -228,7 +228,7 @@ class Design:
         )
         return price(
             width_call=1,
-            cold_line=layout.nbytes / LINE_BYTES,
+            cold_line=far_lines(layout.nbytes, target),
             width_product=ideal,
             width_load=tiles * terms * acc.vectors,
             product_tile=tiles,
@@ -236,6 +236,7 @@ class Design:
             width_slice=view.groups * slices + boxes * phases,
             width_vector=results + boxes * self.staged_size / acc.lanes / 2,
             move=moves,
+            width_spilled=moves * min(1, self.staged_size * acc.dtype.itemsize / target.l2_bytes),
             width_far_line=far_lines(view.data_bytes, target),
             packed_line=packed_lines(view, layout),
             awaited_line=awaited_lines(layout.nbytes, ideal, target),

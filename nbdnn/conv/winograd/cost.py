@@ -12,7 +12,6 @@ from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.design import Design
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.window import ceil_div
-from nbdnn.runtime.memory import LINE_BYTES
 
 
 def _staging_cycles(design: Design) -> float:
@@ -55,21 +54,27 @@ def estimate(design: Design) -> float:
     kept_bytes = panels.layout.nbytes if design.on_the_fly else u_bytes
     return price(
         winograd_call=1,
-        cold_line=kept_bytes / LINE_BYTES,
+        cold_line=far_lines(kept_bytes, target),
         product=ideal,
         product_tile=row_tiles,
         product_run=row_tiles * panels.chunks,
-        product_sum=outputs * panels.chunks * acc.fold * acc.fold.bit_length(),
+        product_sum=outputs * panels.chunks * acc.fold,
+        product_unfold=outputs * panels.chunks * (acc.fold - 1),
         winograd_tile=tiles + units * design.tiles,
         winograd_input=inputs,
         winograd_output=outputs,
+        # A plane with more points than registers is transformed through the stack.
+        winograd_crowded=(inputs + outputs)
+        * max(0, 1 - target.registers * design.schemes[0].points / design.points),
+        winograd_slow_step=ideal
+        * min(1, (block_bytes + design.u_bytes / panels.per_group) / 4 / target.l2_bytes),
         winograd_spilled=(inputs + outputs)
         * min(2, (block_bytes + min(design.u_bytes, block_bytes)) / target.l2_bytes),
         winograd_weight=transforms * u_bytes / target.vector_bytes,
         winograd_far_line=far_lines(view.data_bytes, target),
         move=view.groups * _staging_cycles(design),
         packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),
-        awaited_line=awaited_lines(kept_bytes, ideal, target)
-        + far_lines(kept_bytes / 8, target) * transforms * 8,
+        awaited_line=awaited_lines(kept_bytes, ideal, target),
+        winograd_far_weight=far_lines(kept_bytes / 8, target) * transforms * 8,
         **store_counts(view, target),
     )
