@@ -1,9 +1,19 @@
 """oneDNN's job in pure Python: convolution compiled at run time for the CPU at hand."""
 
 from nbdnn import post
-from nbdnn.api.convolution import convolution, explain
+from nbdnn.api.convolution import (
+    convolution,
+    convolution_backward_data,
+    convolution_backward_weights,
+)
+from nbdnn.api.deconvolution import (
+    deconvolution,
+    deconvolution_backward_data,
+    deconvolution_backward_weights,
+)
+from nbdnn.api.explain import explain
 from nbdnn.api.explanation import Explanation
-from nbdnn.api.layer import Convolution
+from nbdnn.api.layer import Convolution, Deconvolution
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import Primitive, PrimitiveDesc
@@ -20,6 +30,7 @@ __all__ = [
     "Attributes",
     "ConvDesc",
     "Convolution",
+    "Deconvolution",
     "Explanation",
     "MemoryDesc",
     "Offer",
@@ -30,7 +41,12 @@ __all__ = [
     "UnimplementedError",
     "available_targets",
     "convolution",
+    "convolution_backward_data",
+    "convolution_backward_weights",
     "current_target",
+    "deconvolution",
+    "deconvolution_backward_data",
+    "deconvolution_backward_weights",
     "explain",
     "get_num_threads",
     "post",

@@ -1,4 +1,4 @@
-"""One call of a forward convolution, planned from the forms of its arrays and then run on them."""
+"""One call that takes data to data, planned from the forms of its arrays and then run on them."""
 
 from __future__ import annotations
 
@@ -17,9 +17,12 @@ from nbdnn.api.operands import (
     memory_order,
 )
 from nbdnn.api.options import Options
+from nbdnn.api.overflow import check_integer_range
+from nbdnn.api.shapes import fitted_problem, fitting_src_shape, layer_problem
 from nbdnn.api.types import compute_type, default_type
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.geometry import check_bias
+from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
 from nbdnn.layouts.arrays import as_array, ascending
@@ -82,8 +85,29 @@ def as_out(out: Any) -> Operand:
     return out if isinstance(out, Tensor) else as_array(out, "out")
 
 
-class ForwardCall:
-    """All checks and choices for one combination of forms. `weights` may have the layout `any`."""
+def _gradient_problem(
+    options: Options, axes: DataAxes, src_shape: tuple[int, ...], diff_dst: MemoryDesc
+) -> Problem:
+    given = axes.users(diff_dst).shape
+    if len(src_shape) == len(given) and min(src_shape) >= 0:
+        logical = axes.logical(MemoryDesc(src_shape, "f32")).shape
+        if problem := fitted_problem(options, logical, diff_dst.shape):
+            return problem
+    fitting = fitting_src_shape(options, diff_dst.shape)
+    expected = "another diff_dst, or other weights, stride, padding, dilation or groups"
+    if min(fitting) >= 0 and fitted_problem(options, fitting, diff_dst.shape):
+        expected = f"one that does, such as {axes.users(MemoryDesc(fitting, 'f32')).shape}"
+    raise ValueError(
+        f"src_shape is {src_shape}, which weights {options.weights_shape} do not take to diff_dst "
+        f"{given}; expected {expected}"
+    )
+
+
+class DataCall:
+    """All checks and choices for one combination of forms. `weights` may have the layout `any`.
+
+    With `src_shape`, this is the layer's gradient: `src` is diff_dst, and the result diff_src.
+    """
 
     def __init__(
         self,
@@ -93,14 +117,20 @@ class ForwardCall:
         bias: Form | None,
         out: Form | None,
         engine: Engine,
+        src_shape: tuple[int, ...] | None = None,
     ) -> None:
         given_src, given_weights = described(src)[0], described(weights)[0]
         given_bias = described(bias)[0] if bias else None
-        axes = DataAxes(given_src.shape, options, "src")
+        axes = DataAxes(given_src.shape, options, "src" if src_shape is None else "diff_dst")
         logical_src = axes.logical(given_src)
-        problem = options.problem(logical_src.shape)
+        if src_shape is None:
+            problem = layer_problem(options, logical_src.shape)
+        else:
+            problem = _gradient_problem(options, axes, src_shape, logical_src)
+        self.transposed = (options.output_padding is None) != (src_shape is None)
+        result_shape = problem.src_shape if self.transposed else problem.dst_shape
         if given_bias:
-            check_bias(given_bias.shape, problem.oc)
+            check_bias(given_bias.shape, result_shape[1])
         inputs = given_src.dtype, given_weights.dtype
         result_type = options.dtype or default_type(*inputs)
         whole = options.attributes.keeps_integers and not (
@@ -109,7 +139,7 @@ class ForwardCall:
         whole &= not (options.attributes.reads_dst and is_float(result_type))
         self.dtype = dtype = compute_type(*inputs, result_type, whole)
         self.options, self.has_out = options, out is not None
-        result = axes.users(MemoryDesc(problem.dst_shape, result_type, memory_order(logical_src)))
+        result = axes.users(MemoryDesc(result_shape, result_type, memory_order(logical_src)))
         self.allocate = allocator(result, isinstance(src, MemoryDesc))
         self.src, self.dst = Binding(src, dtype), Binding(out or result, dtype)
         self.bias = Binding(bias, dtype, contiguous=True) if bias else None
@@ -121,12 +151,13 @@ class ForwardCall:
             # Blocks may straddle groups, so these go through plain memory.
             self.weights.in_place, self.weights.desc = False, self.weights.desc.with_layout("abx")
         kernel = self.weights.desc
+        data = axes.logical(self.src.desc), axes.logical(self.dst.desc)
         request = ConvDesc.unchecked(
-            "forward",
+            "backward_data" if self.transposed else "forward",
             problem,
-            axes.logical(self.src.desc),
+            data[self.transposed],
             kernel.split_first_axis(options.groups) if options.groups > 1 else kernel,
-            axes.logical(self.dst.desc),
+            data[not self.transposed],
             self.bias.desc if self.bias else None,
             options.attributes,
             options.algorithm,
@@ -160,6 +191,13 @@ class ForwardCall:
         check_writable(out.buffer if isinstance(out, Tensor) else out, "out")
         return out
 
+    def check_range(
+        self, src: Operand, weights: Operand, bias: Operand | None, out: Operand | None
+    ) -> None:
+        if self.dtype == "s64":
+            added = out if self.options.attributes.reads_dst else None
+            check_integer_range(src, np.asarray(weights).swapaxes(0, self.transposed), bias, added)
+
     def compute(
         self, src: Operand, weights: np.ndarray, bias: Operand | None, result: Operand, fresh: bool
     ) -> None:
@@ -181,10 +219,14 @@ class ForwardCall:
         assign(result, staged)
 
     def _apart_from(self, dst: np.ndarray, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        desc = self.pd.desc
+        read = (
+            desc
+            for role, desc in self.pd.desc.arguments.items()
+            if role not in self.pd.desc.outputs
+        )
         return [
             snapshot(Tensor.trusted(layout, data)).buffer
             if np.may_share_memory(data, dst)
             else data
-            for layout, data in zip((desc.src, desc.weights, desc.bias), inputs)
+            for layout, data in zip(read, inputs)
         ]

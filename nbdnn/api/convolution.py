@@ -1,57 +1,19 @@
-"""Convolution as a function of arrays."""
+"""Convolution and its gradients, as functions of arrays."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.call import ForwardCall, as_out
-from nbdnn.api.explanation import Explanation
-from nbdnn.api.operands import Operand, as_operand, form_of
-from nbdnn.api.options import Padding, parse_options
-from nbdnn.api.overflow import check_integer_range
+from nbdnn.api import jobs
+from nbdnn.api.operands import Operand
+from nbdnn.api.options import Padding
 from nbdnn.conv.geometry import PerAxis
-from nbdnn.dispatch.cache import forgettable
 from nbdnn.eltwise.attributes import PostOp
-from nbdnn.runtime.program import current_engine
-
-_remembered_call = forgettable(lru_cache(maxsize=256)(ForwardCall))
-
-
-def _planned(
-    src: Any,
-    weights: Any,
-    bias: Any = None,
-    *,
-    stride: PerAxis = 1,
-    padding: Padding = 0,
-    dilation: PerAxis = 1,
-    groups: int = 1,
-    channels_last: bool = False,
-    post_ops: Iterable[PostOp | str] = (),
-    dtype: DTypeLike | None = None,
-    algorithm: str = "auto",
-    out: Operand | None = None,
-) -> tuple[ForwardCall, Operand, Operand, Operand | None, Operand | None]:
-    src, weights = as_operand(src, "src"), as_operand(weights, "weights")
-    bias = None if bias is None else as_operand(bias, "bias")
-    out = None if out is None else as_out(out)
-    options = parse_options(
-        weights.shape, stride, padding, dilation, groups, channels_last, post_ops, dtype, algorithm
-    )
-    call = _remembered_call(
-        options,
-        form_of(src),
-        form_of(weights),
-        None if bias is None else form_of(bias),
-        None if out is None else form_of(out),
-        current_engine(),
-    )
-    return call, src, weights, bias, out
+from nbdnn.layouts.memory_desc import integers
 
 
 def convolution(
@@ -86,30 +48,49 @@ def convolution(
     Returns:
         `out`, or a new array in the memory order of src; a `Tensor` if src is one.
     """
-    call, src, weights, bias, target = _planned(
-        src,
-        weights,
-        bias,
-        stride=stride,
-        padding=padding,
-        dilation=dilation,
-        groups=groups,
-        channels_last=channels_last,
-        post_ops=post_ops,
-        dtype=dtype,
-        algorithm=algorithm,
-        out=out,
-    )
-    result = call.result(target)
-    if call.dtype == "s64":
-        check_integer_range(
-            src, weights, bias, target if call.options.attributes.reads_dst else None
-        )
-    call.compute(src, call.weights.buffer(weights), bias, result, fresh=out is None)
-    return result if out is None else out
+    options = stride, padding, dilation, groups, channels_last, post_ops, dtype, algorithm, None
+    return jobs.run_data(src, weights, bias, None, out, options)
 
 
-def explain(src: Any, weights: Any, bias: Any = None, **keywords: Any) -> Explanation:
-    """What `convolution` would do with these arguments. Nothing is compiled or run."""
-    inspect.signature(convolution).bind(src, weights, bias, **keywords)
-    return Explanation.of(_planned(src, weights, bias, **keywords)[0].search)
+def convolution_backward_data(
+    diff_dst: Any,
+    weights: Any,
+    src_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: DTypeLike | None = None,
+    algorithm: str = "auto",
+    out: Operand | None = None,
+) -> Any:
+    """The gradient of `convolution`'s src, in the memory order of `diff_dst`.
+
+    `src_shape` is the shape that src had, and the keywords are those of the forward call.
+    """
+    options = stride, padding, dilation, groups, channels_last, (), dtype, algorithm, None
+    return jobs.run_data(diff_dst, weights, None, integers(src_shape, "src_shape"), out, options)
+
+
+def convolution_backward_weights(
+    src: Any,
+    diff_dst: Any,
+    weights_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: DTypeLike | None = None,
+    algorithm: str = "auto",
+    out: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients of `convolution`'s weights and bias, summed over the batch.
+
+    The keywords are those of the forward call. Integer arrays give float64.
+    """
+    options = stride, padding, dilation, groups, channels_last, (), dtype, algorithm, None
+    return jobs.run_weights(src, diff_dst, weights_shape, out, options)

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.call import ForwardCall, as_out
+from nbdnn.api.call import DataCall, as_out
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.operands import Operand, as_operand, form_of
-from nbdnn.api.options import Padding, parse_options
-from nbdnn.api.overflow import check_integer_range
+from nbdnn.api.options import Padding, given, parse_options
 from nbdnn.conv.forward import DST, SRC
 from nbdnn.conv.geometry import PerAxis, check_bias
 from nbdnn.dispatch import cache
@@ -33,7 +32,7 @@ _POST_OPS = {"Eltwise": Eltwise, "Sum": Sum}
 
 
 class _Bound(NamedTuple):
-    call: ForwardCall
+    call: DataCall
     packed: np.ndarray
     # Set where plain arrays can go straight to the kernel.
     shortcut: Shortcut | None
@@ -47,34 +46,19 @@ def _frozen_copy(value: Any, argument: str) -> np.ndarray:
     return copy
 
 
-class Convolution:
-    """A convolution with its own copy of the weights, for any batch and image size.
+class Layer:
+    """Its own copy of the weights, packed for each kind of input that it meets."""
 
-    The keywords are those of `convolution`. Threads may share a layer, and it can be pickled.
-    """
-
-    def __init__(
-        self,
-        weights: Any,
-        bias: Any = None,
-        *,
-        stride: PerAxis = 1,
-        padding: Padding = 0,
-        dilation: PerAxis = 1,
-        groups: int = 1,
-        channels_last: bool = False,
-        post_ops: Iterable[PostOp | str] = (),
-        dtype: DTypeLike | None = None,
-        algorithm: str = "auto",
-    ) -> None:
+    def __init__(self, weights: Any, bias: Any, *options: Any) -> None:
         self._weights = _frozen_copy(weights, "weights")
         self._bias = None if bias is None else _frozen_copy(bias, "bias")
         shape = self._weights.shape
-        self._options = parse_options(
-            shape, stride, padding, dilation, groups, channels_last, post_ops, dtype, algorithm
-        )
+        self._options = parse_options(shape, *options)
         if self._bias is not None:
-            check_bias(self._bias.shape, shape[0])
+            transposed = self._options.output_padding is not None
+            check_bias(
+                self._bias.shape, shape[1] * self._options.groups if transposed else shape[0]
+            )
         self._calls: dict[tuple[Any, ...], _Bound] = {}
         self._latest: dict[tuple[Any, ...], _Bound] = {}  # by the shape of src alone
         self._packings: dict[MemoryDesc, np.ndarray] = {}
@@ -108,17 +92,15 @@ class Convolution:
         bound = self._calls.get(key)
         call = bound.call if bound else self._plan(src, target)
         result = call.result(target)
-        if call.dtype == "s64":
-            added = target if self._options.attributes.reads_dst else None
-            check_integer_range(src, self._weights, self._bias, added)
+        call.check_range(src, self._weights, self._bias, target)
         bound = bound or self._bind(key, call, src, result)
         call.compute(src, bound.packed, self._bias, result, fresh=out is None)
         if bound.shortcut:
             self._latest[src.shape, setting] = bound
         return result if out is None else out
 
-    def _plan(self, src: Operand, out: Operand | None) -> ForwardCall:
-        return ForwardCall(
+    def _plan(self, src: Operand, out: Operand | None) -> DataCall:
+        return DataCall(
             self._options,
             form_of(src),
             MemoryDesc(self._weights.shape, self._weights.dtype, "any"),
@@ -127,7 +109,7 @@ class Convolution:
             current_engine(),
         )
 
-    def _bind(self, key: tuple[Any, ...], call: ForwardCall, src: Operand, dst: Operand) -> _Bound:
+    def _bind(self, key: tuple[Any, ...], call: DataCall, src: Operand, dst: Operand) -> _Bound:
         layout = call.pd.weights
         packed = self._packings.get(layout)
         if packed is None:
@@ -156,12 +138,16 @@ class Convolution:
     def _keywords(self) -> dict[str, Any]:
         keywords = self._options._asdict()
         del keywords["weights_shape"]
+        if keywords["output_padding"] is None:
+            del keywords["output_padding"]
         keywords["post_ops"] = keywords.pop("attributes").post_ops
         return keywords
 
     def __repr__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords().items())
-        return f"Convolution({self._weights.dtype}{list(self._weights.shape)}, {keywords})"
+        return (
+            f"{type(self).__name__}({self._weights.dtype}{list(self._weights.shape)}, {keywords})"
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         # Plain values under the public name only, so that any release on any CPU can load them.
@@ -177,7 +163,79 @@ class Convolution:
                 f"the pickled layer has format {found}; expected {_PICKLE_FORMAT}. Upgrade nbdnn"
             )
         keywords["post_ops"] = [_POST_OPS[name](**fields) for name, fields in state["post_ops"]]
-        Convolution.__init__(self, **keywords)
+        kind = Deconvolution if isinstance(self, Deconvolution) else Convolution
+        kind.__init__(self, **keywords)  # type: ignore[arg-type]
 
 
-Convolution.__module__ = "nbdnn"
+class Convolution(Layer):
+    """A convolution with its own copy of the weights, for any batch and image size.
+
+    The keywords are those of `convolution`. Threads may share a layer, and it can be pickled.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        bias: Any = None,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        channels_last: bool = False,
+        post_ops: Iterable[PostOp | str] = (),
+        dtype: DTypeLike | None = None,
+        algorithm: str = "auto",
+    ) -> None:
+        super().__init__(
+            weights,
+            bias,
+            stride,
+            padding,
+            dilation,
+            groups,
+            channels_last,
+            post_ops,
+            dtype,
+            algorithm,
+            None,
+        )
+
+
+class Deconvolution(Layer):
+    """A deconvolution with its own copy of the weights, for any batch and image size.
+
+    The keywords are those of `deconvolution`. Threads may share a layer, and it can be pickled.
+    """
+
+    def __init__(
+        self,
+        weights: Any,
+        bias: Any = None,
+        *,
+        stride: PerAxis = 1,
+        padding: Padding = 0,
+        output_padding: PerAxis = 0,
+        dilation: PerAxis = 1,
+        groups: int = 1,
+        channels_last: bool = False,
+        post_ops: Iterable[PostOp | str] = (),
+        dtype: DTypeLike | None = None,
+        algorithm: str = "auto",
+    ) -> None:
+        super().__init__(
+            weights,
+            bias,
+            stride,
+            padding,
+            dilation,
+            groups,
+            channels_last,
+            post_ops,
+            dtype,
+            algorithm,
+            given(output_padding),
+        )
+
+
+Convolution.__module__ = Deconvolution.__module__ = "nbdnn"

@@ -26,6 +26,7 @@ class Options(NamedTuple):
     attributes: Attributes
     dtype: str | None
     algorithm: str
+    output_padding: tuple[int, ...] | None  # None, unless this is a deconvolution
 
     def problem(self, src_shape: Sequence[int]) -> Problem:
         """`src_shape` is (N, C, *spatial)."""
@@ -72,6 +73,7 @@ def _parse(
     post_ops: Any,
     dtype: Any,
     algorithm: Any,
+    output_padding: Any,
 ) -> Options:
     groups = integer(groups, "groups", 1)
     check_weights(weights_shape, groups)
@@ -79,7 +81,7 @@ def _parse(
     if getattr(channels_last, "ndim", 0) or channels_last not in (False, True):
         raise TypeError(f"channels_last is {channels_last!r}; expected True or False")
     rank = len(weights_shape) - 2
-    return Options(
+    options = Options(
         weights_shape,
         per_axis(stride, rank, "stride", 1),
         _padding(padding, rank),
@@ -89,7 +91,15 @@ def _parse(
         Attributes(post_ops),
         None if dtype is None else type_name(dtype),
         algorithm,
+        None if output_padding is None else per_axis(output_padding, rank, "output_padding", 0),
     )
+    for extra, step, gap in zip(options.output_padding or (), options.stride, options.dilation):
+        if extra >= max(step, gap):
+            raise ValueError(
+                f"output_padding is {output_padding!r}; expected less than the stride, {stride!r}, "
+                f"or the dilation, {dilation!r}"
+            )
+    return options
 
 
 _parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
@@ -101,12 +111,12 @@ def _all_ints(values: tuple[Any, ...]) -> bool:
 
 def parse_options(*arguments: Any) -> Options:
     """Takes `Options`' fields in order, as the user spelled them."""
-    *leading, post_ops, dtype, algorithm = arguments
+    *leading, post_ops, dtype, algorithm, output_padding = arguments
     if type(post_ops) not in (tuple, list, str) and isinstance(post_ops, Iterable):
         # An iterator can be read only once, and is no key for what it holds.
-        return parse_options(*leading, tuple(post_ops), dtype, algorithm)
+        return parse_options(*leading, tuple(post_ops), dtype, algorithm, output_padding)
     spelled = [tuple(a) if type(a) is list else a for a in arguments]
-    for window in spelled[1:4]:
+    for window in (*spelled[1:4], spelled[-1]):
         if isinstance(window, tuple) and not _all_ints(window):
             return _parse(*arguments)  # As keys, (1.0, 1.0) and (1, 1) are the same.
     try:
@@ -114,3 +124,10 @@ def parse_options(*arguments: Any) -> Options:
     except TypeError:  # Unhashable; or else wrong, and then raised again in the user's spelling.
         pass
     return _parse(*arguments)
+
+
+def given(output_padding: Any) -> Any:
+    """A deconvolution's `output_padding`, in which None would stand for a convolution."""
+    if output_padding is None:
+        raise TypeError("output_padding is None; expected an integer, or one for each axis")
+    return output_padding

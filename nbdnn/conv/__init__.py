@@ -2,8 +2,11 @@
 
 from functools import partial
 
-from nbdnn.conv import reference, reordered
+from nbdnn.conv import backward_data, constant, reference, reordered
 from nbdnn.conv.direct import plan as direct
+from nbdnn.conv.gradients import direct as direct_gradient
+from nbdnn.conv.gradients import dots
+from nbdnn.conv.gradients import winograd as winograd_gradient
 from nbdnn.conv.sliding import depthwise
 from nbdnn.conv.sliding import filter as image_filter
 from nbdnn.conv.width import plan as width
@@ -18,6 +21,22 @@ declare(
         "depthwise": depthwise.offer,
         "filter": image_filter.offer,
         "width": width.offer,
+        "constant": constant.offer,
+        "reordered": reordered.offer,
+        "reference": reference.offer,
+    },
+)
+declare("convolution_backward_data", {"phases": backward_data.offer, "reference": reference.offer})
+declare(
+    "convolution_backward_weights",
+    {
+        "direct": direct_gradient.offer,
+        **{
+            f"winograd_f{m}": partial(winograd_gradient.offer, m)
+            for m in winograd_gradient.TILE_OUTPUTS
+        },
+        "depthwise": partial(dots.offer, True),
+        "width": partial(dots.offer, False),
         "reordered": reordered.offer,
         "reference": reference.offer,
     },

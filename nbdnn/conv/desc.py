@@ -14,10 +14,18 @@ from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 
 ALGORITHMS = ("auto", "direct", "winograd")
-# For each direction, the keywords of (src, weights, dst, bias), and those that are written.
-_ROLES: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
-    "forward": (("src", "weights", "dst", "bias"), ("dst",)),
+# For each direction: the keyword of each tensor at a run, in the order of a schedule's arrays.
+_ROLES = {
+    "forward": {"src": "src", "weights": "weights", "dst": "dst", "bias": "bias"},
+    "backward_data": {"diff_dst": "dst", "weights": "weights", "diff_src": "src", "bias": "bias"},
+    "backward_weights": {
+        "src": "src",
+        "diff_weights": "weights",
+        "diff_dst": "dst",
+        "diff_bias": "bias",
+    },
 }
+_WRITTEN = ("dst", "diff_src", "diff_weights", "diff_bias")
 _NO_ATTRIBUTES = Attributes()
 
 
@@ -31,6 +39,8 @@ class ConvDesc:
     """`weights` is (OC, IC, *kernel) or, for groups, (G, OC/G, IC/G, *kernel).
 
     `padding_r` defaults to `padding_l`. With `flip`, the kernel is read back to front.
+    In a backward direction, `src`, `weights`, `dst` and `bias` describe their gradients where
+    those are the arguments. Backward-data with a bias or post-ops is a deconvolution.
     """
 
     direction: Direction
@@ -89,7 +99,7 @@ class ConvDesc:
         if dst.shape != problem.dst_shape:
             raise ValueError(f"dst has shape {dst.shape}; expected {problem.dst_shape}")
         if bias:
-            check_bias(bias.shape, problem.oc)
+            check_bias(bias.shape, problem.ic if direction == "backward_data" else problem.oc)
         checked = ConvDesc.unchecked(
             direction, problem, src, weights, dst, bias, attributes, algorithm, bool(flip)
         )
@@ -138,12 +148,12 @@ class ConvDesc:
 
     @cached_property
     def arguments(self) -> dict[str, MemoryDesc]:
-        tensors = self.src, self.weights, self.dst, self.bias
-        return {role: desc for role, desc in zip(_ROLES[self.direction][0], tensors) if desc}
+        tensors = {role: vars(self)[side] for role, side in _ROLES[self.direction].items()}
+        return {role: desc for role, desc in tensors.items() if desc}
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return tuple(role for role in _ROLES[self.direction][1] if role in self.arguments)
+        return tuple(role for role in self.arguments if role in _WRITTEN)
 
     @property
     def has_group_axis(self) -> bool:

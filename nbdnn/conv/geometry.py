@@ -44,8 +44,8 @@ def check_weights(weights_shape: Sequence[int], groups: int) -> None:
             f"weights has shape {weights_shape}; expected (OC, IC/groups, *kernel) "
             f"with 1 to 3 kernel axes{hint}"
         )
-    if 0 in weights_shape:
-        raise ValueError(f"weights has shape {weights_shape}; expected no size to be 0")
+    if min(weights_shape) < 1:
+        raise ValueError(f"weights has shape {weights_shape}; expected no size to be 0 or less")
     if weights_shape[0] % groups:
         raise ValueError(
             f"groups is {groups}; expected a divisor of the {weights_shape[0]} output channels "

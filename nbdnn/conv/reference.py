@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import DST, WEIGHTS, check_types, data_ref, grouped_weights, pointers
+from nbdnn.conv.forward import (
+    BIAS,
+    DST,
+    SRC,
+    WEIGHTS,
+    check_types,
+    data_ref,
+    grouped_weights,
+)
+from nbdnn.conv.problem import Direction
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -32,6 +41,7 @@ class ReferencePlan(NamedTuple):
     ic: int
     oc: int
     channels: int
+    terms: int  # for each tap
     d: Axis
     h: Axis
     w: Axis
@@ -46,6 +56,7 @@ class ReferencePlan(NamedTuple):
 class ReferenceSpec(Spec):
     factory = "nbdnn.conv.reference_kernel:reference_kernel"
     scalar = True
+    direction: Direction
     epilogue: EpilogueSpec
 
 
@@ -58,32 +69,47 @@ def _digits(tensor: MemoryDesc | None, rank: int) -> list[Digits]:
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     if request.algorithm == "winograd" and 0 not in (*request.src.shape, *request.dst.shape):
         raise Skip("is a direct algorithm, and winograd was asked for")
+    if request.direction == "backward_weights" and request.attributes.post_ops:
+        raise Skip(f"takes no post-ops, got {request.attributes}")
     check_types(request)
     desc = request.resolve()
     weights = grouped_weights(desc)
     return Offer(desc, math.inf, schedule=lambda: _schedule(desc, weights, engine))
 
 
-def _schedule(desc: ConvDesc, weights: MemoryDesc, engine: Engine) -> Schedule:
-    problem = desc.problem
-    if 0 in problem.dst_shape:
-        return Schedule()
-    d, h, w = (*problem.axes, TRIVIAL_AXIS, TRIVIAL_AXIS)[:3]
-    plan = ReferencePlan(
-        ic=problem.ic // problem.groups,
-        oc=problem.oc // problem.groups,
-        channels=problem.oc,
-        d=d,
-        h=h,
-        w=w,
-        src=_digits(desc.src, 5),
-        weights=_digits(weights, 6),
-        dst=_digits(desc.dst, 5),
-        bias=_digits(desc.bias, 1),
-        values=desc.attributes.values,
+def _plan(desc: ConvDesc, weights: MemoryDesc) -> ReferencePlan:
+    """Every direction, with its tensors' roles exchanged so that it reads as forward."""
+    problem, axes = desc.problem, desc.problem.axes
+    ic, oc = problem.ic // problem.groups, problem.oc // problem.groups
+    src, kernel, dst = _digits(desc.src, 5), _digits(weights, 6), _digits(desc.dst, 5)
+    terms = ic
+    if desc.direction == "backward_data":
+        axes = tuple(axis._replace(src=axis.dst, dst=axis.src) for axis in axes)
+        ic, oc, terms, src, dst = oc, ic, oc, dst, src
+        kernel[1:3] = kernel[2], kernel[1]
+    elif desc.direction == "backward_weights":
+        # The batch is summed over, and diff_dst slides over src as a kernel would.
+        axes = tuple(Axis(a.src, a.kernel, a.dst, a.dilation, a.stride, a.pad) for a in axes)
+        src[:2] = src[1], src[0]
+        terms, kernel, dst = problem.mb, [Digits([]), dst[1], dst[0], *dst[2:]], kernel
+    d, h, w = (*axes, TRIVIAL_AXIS, TRIVIAL_AXIS)[:3]
+    bias, values = _digits(desc.bias, 1), desc.attributes.values
+    return ReferencePlan(
+        ic, oc, problem.groups * oc, terms, d, h, w, src, kernel, dst, bias, values
     )
-    spec = ReferenceSpec(desc.attributes.epilogue(desc.dst.numpy_dtype, desc.bias is not None))
-    threads = engine.threads_for(problem.operations())
-    refs = pointers(desc, data_ref(WEIGHTS, weights))
-    step = Step(Call(spec, plan), problem.mb * problem.oc, threads, 0, refs)
-    return Schedule([step, *zero_padding_steps(desc.dst, DST, engine)])
+
+
+def _schedule(desc: ConvDesc, weights: MemoryDesc, engine: Engine) -> Schedule:
+    plan, tensors = _plan(desc, weights), list(desc.arguments.values())
+    for_weights = desc.direction == "backward_weights"
+    written, place = (weights, WEIGHTS) if for_weights else (tensors[DST.array], DST)
+    if 0 in written.shape:
+        return Schedule()
+    tensors[WEIGHTS.array] = weights
+    refs = list(map(data_ref, (SRC, WEIGHTS, DST, BIAS), tensors))
+    spec = ReferenceSpec(
+        desc.direction, desc.attributes.epilogue(written.numpy_dtype, bool(desc.bias))
+    )
+    items = plan.channels * (plan.ic if for_weights else desc.problem.mb)
+    step = Step(Call(spec, plan), items, engine.threads_for(desc.problem.operations()), 0, refs)
+    return Schedule([step, *zero_padding_steps(written, place, engine)])

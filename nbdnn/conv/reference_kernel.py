@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from nbdnn.conv.reference import Digits, ReferencePlan, ReferenceSpec
 from nbdnn.eltwise.epilogue import store_channel_lanes
+from nbdnn.layouts.window import Axis
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.simd import tile
-from nbdnn.simd.index import divide
+from nbdnn.simd.index import divide, most
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import WORD, Pointer
 
@@ -27,27 +29,47 @@ def at(axis: Digits, index: int) -> int:
     return offset
 
 
+@njit
+def reading(axis: Axis, output: int, tap: int, backward: bool) -> int:
+    """The input that a tap joins to an output, or -1 if there is none."""
+    position = output * axis.stride + tap * axis.dilation - axis.pad
+    if backward:
+        reach = output + axis.pad - tap * axis.dilation
+        position, between = divide(most(reach, 0), axis.stride)
+        if reach < 0 or between:
+            return -1
+    return position if position < axis.src else -1
+
+
 def reference_kernel(spec: ReferenceSpec) -> Entry:
     epilogue, dtype = spec.epilogue, spec.epilogue.dtype
+    backward, has_bias = spec.direction == "backward_data", epilogue.bias
+    bare = replace(epilogue, bias=False)
     one = Shape(dtype, 1, 1, 1)
     wide = Shape(np.dtype(np.float64) if dtype.kind == "f" else dtype, 1, 1, 1)
 
     @njit
-    def window_sum(plan: ReferencePlan, src: Pointer, weights: Pointer, group: int, o: Any) -> Any:
+    def window_sum(
+        plan: ReferencePlan, src: Pointer, weights: Pointer, group: int, o: Any, ones: bool
+    ) -> Any:
+        """With `ones`, every input counts as 1, in range or not."""
         d, h, w = plan.d, plan.h, plan.w
         total, part, terms = tile.zeros(wide), tile.zeros(wide), 0
         for tap in range(d.kernel * h.kernel * w.kernel):
             rest, kw = divide(tap, w.kernel)
             kd, kh = divide(rest, h.kernel)
-            pd = o[0] * d.stride + kd * d.dilation - d.pad
-            ph = o[1] * h.stride + kh * h.dilation - h.pad
-            pw = o[2] * w.stride + kw * w.dilation - w.pad
-            if 0 <= pd < d.src and 0 <= ph < h.src and 0 <= pw < w.src:
+            pd, ph = reading(d, o[0], kd, backward), reading(h, o[1], kh, backward)
+            pw = reading(w, o[2], kw, backward)
+            if ones or pd | ph | pw >= 0:
                 x = src + at(plan.src[2], pd) + at(plan.src[3], ph) + at(plan.src[4], pw)
                 k = weights + at(plan.weights[3], kd) + at(plan.weights[4], kh)
                 k += at(plan.weights[5], kw)
-                for b in range(plan.ic):
-                    value = tile.load(one, x + at(plan.src[1], group * plan.ic + b))
+                for b in range(plan.terms):
+                    value = (
+                        tile.full(one, 1)
+                        if ones
+                        else tile.load(one, x + at(plan.src[1], group * plan.ic + b))
+                    )
                     weight = tile.load(one, k + at(plan.weights[2], b))
                     part += tile.convert(value, wide) * tile.convert(weight, wide)
                     terms += 1
@@ -74,8 +96,35 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
         for pixel in range(plan.d.dst * plan.h.dst * plan.w.dst):
             rest, ow = divide(pixel, plan.w.dst)
             od, oh = divide(rest, plan.h.dst)
-            total = window_sum(plan, src, weights, group, (od, oh, ow))
+            total = window_sum(plan, src, weights, group, (od, oh, ow), False)
             place = dst + at(plan.dst[2], od) + at(plan.dst[3], oh) + at(plan.dst[4], ow)
             store_channel_lanes(epilogue, plan.values, total, bias, place)
 
-    return Entry(convolve, (ReferencePlan, int, WORD, *[dtype] * 4))
+    @njit
+    def correlate(
+        plan: ReferencePlan,
+        item: int,
+        scratch: Pointer,
+        src: Pointer,
+        diff_weights: Pointer,
+        diff_dst: Pointer,
+        diff_bias: Pointer,
+    ) -> None:
+        channel, b = divide(item, plan.ic)
+        group, a = divide(channel, plan.oc)
+        src += at(plan.src[0], group * plan.ic + b)
+        diff_dst += at(plan.weights[1], channel)
+        diff_weights += at(plan.dst[0], group) + at(plan.dst[1], a) + at(plan.dst[2], b)
+        for tap in range(plan.d.dst * plan.h.dst * plan.w.dst):
+            rest, kw = divide(tap, plan.w.dst)
+            kd, kh = divide(rest, plan.h.dst)
+            total = window_sum(plan, src, diff_dst, 0, (kd, kh, kw), False)
+            place = diff_weights + at(plan.dst[3], kd) + at(plan.dst[4], kh) + at(plan.dst[5], kw)
+            store_channel_lanes(bare, plan.values, total, place, place)
+        if has_bias and b == 0:
+            total = window_sum(plan, src, diff_dst, 0, (b, b, b), True)
+            place = diff_bias + at(plan.bias[0], channel)
+            store_channel_lanes(bare, plan.values, total, place, place)
+
+    kernel = correlate if spec.direction == "backward_weights" else convolve
+    return Entry(kernel, (ReferencePlan, int, WORD, *[dtype] * 4))

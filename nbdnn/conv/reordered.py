@@ -38,9 +38,11 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
             before += reorder_steps(desc.src, staged.src, SRC, copy, engine)
         if "dst" in awkward:
             moves[DST.array] = copy = Ref(SHARED, shared.reserve(staged.dst.nbytes))
-            if desc.attributes.reads_dst:
+            is_written = desc.direction == "forward"
+            if desc.attributes.reads_dst or not is_written:
                 before += reorder_steps(desc.dst, staged.dst, DST, copy, engine)
-            after += reorder_steps(staged.dst, desc.dst, copy, DST, engine)
+            if is_written:
+                after += reorder_steps(staged.dst, desc.dst, copy, DST, engine)
         return Schedule([*before, *nested.schedule.rebound(moves), *after], shared.nbytes)
 
     cycles = nested.cycles + sum(map(reorder_cycles, awkward.values()))

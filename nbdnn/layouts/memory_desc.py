@@ -181,7 +181,7 @@ class MemoryDesc:
     def with_layout(self, layout: str | Tag | Sequence[int]) -> MemoryDesc:
         return MemoryDesc(self.shape, self.dtype, layout)
 
-    def with_appendix(self, appendix: Appendix) -> MemoryDesc:
+    def with_appendix(self, appendix: Appendix | None) -> MemoryDesc:
         return self._with(appendix=appendix)
 
     def with_type(self, dtype: str) -> MemoryDesc:

@@ -57,6 +57,11 @@ class Axis(NamedTuple):
         )
         return max(1 - outside / (self.dst * self.kernel), 1 / self.kernel)
 
+    @property
+    def misses_src(self) -> bool:
+        """Whether all the windows lie in the padding on one side."""
+        return self.pad_right <= -self.src or -self.pad >= self.src
+
     def segments(self) -> tuple[Segment, ...]:
         """The outputs, cut wherever a tap enters or leaves the input."""
         src, dst, kernel, stride, dilation, pad = self

@@ -28,7 +28,7 @@ from nbdnn.simd.values import WORD, Pointer
 # Words of the team's header, of a seat, and of a job.
 BUSY, WORKERS = range(2)
 STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD = range(7)
-STEP, THREADS, SCRATCH_PITCH, POINTERS = range(4)
+STEP, THREADS, SCRATCH_PITCH, FALLS_BACK, POINTERS = range(5)
 FLOAT_ENVIRONMENT = POINTERS + STEP_POINTERS
 # A worker's states.
 IDLE, ASLEEP, INVITED, WORKING = range(4)
@@ -48,17 +48,23 @@ def wait_a_moment(spins: int) -> None:
 
 
 @njit
+def run_item(job: Any, step: Step, item: int, scratch: Any) -> None:
+    pointers = job + POINTERS
+    if step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3]):
+        system.exchange(job + FALLS_BACK, 1)
+
+
+@njit
 def work(job: Any, seats: Any, number: int) -> None:
     step = view(STEPS, job[STEP], 0)
     scratch = view(WORDS, job, JOB_BYTES + number * job[SCRATCH_PITCH])
     scratch[0] = 0
-    pointers = job + POINTERS
     for turn in range(job[THREADS]):
         seat = seats + divide(number + turn, job[THREADS])[1] * SEAT_WORDS
         while system.acquire(seat + NEXT_ITEM) < seat[STOP_ITEM]:
             item = system.increment(seat + NEXT_ITEM)
             if item < seat[STOP_ITEM]:
-                step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3])
+                run_item(job, step, item, scratch)
 
 
 @njit
@@ -127,8 +133,11 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
     job = view(WORDS, scratch_array[objects.DATA], 0)
     team = view(WORDS, plan.team, 0)
     pointers = job + POINTERS
+    job[FALLS_BACK] = 0
     for index in range(len(plan.steps)):
         step = plan.steps[index]
+        if step.is_fallback > job[FALLS_BACK]:
+            continue
         for position in range(STEP_POINTERS):
             ref = step.pointers[position]
             if ref.array == SHARED:
@@ -146,7 +155,7 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
             scratch = view(WORDS, job, JOB_BYTES)
             scratch[0] = 0
             for item in range(step.items):
-                step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3])
+                run_item(job, step, item, scratch)
 
 
 def launcher_kernel(spec: LauncherSpec) -> Entry:

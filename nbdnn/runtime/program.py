@@ -62,6 +62,7 @@ class Step(NamedTuple):
     threads: int
     scratch_bytes: int
     pointers: list[Ref]
+    is_fallback: bool = False  # runs only if an earlier kernel has asked, by returning 1
 
 
 class LaunchPlan(NamedTuple):

@@ -69,6 +69,7 @@ def make_staging(
         whole_rows := size == channels
         and loops == ((size, 1, 1), (pixels, size, size))
         and view.groups == 1
+        and channels == view.ic
     ):
         loops = Loop(size * max(2, pixels), 1, 1), Loop(2, step.h * view.src.h, staged.h)
     sizes = Spatial(*(axis.src for axis in view.axes))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-from nbdnn.conv.parts.boxes_kernel import Box, Range, locate
+from nbdnn.conv.parts.boxes_kernel import Range, locate
+from nbdnn.conv.parts.planes_kernel import stage_planes
 from nbdnn.conv.parts.product import Output, Pixels, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.conv.parts.staging import RowMove
-from nbdnn.conv.parts.staging_kernel import clear, is_inside, move_row, stage
+from nbdnn.conv.parts.staging_kernel import move_row
 from nbdnn.conv.width.plan import FinishPlan, FinishSpec, WidthPlan, WidthSpec
 from nbdnn.eltwise.epilogue import store_channel_rows
 from nbdnn.runtime.frontend import Entry, njit
@@ -60,7 +59,7 @@ def exchange(
         block, within = divide(channel, plan.dst.block)
         count = least(plan.dst.block - within, stop - channel)
         for h in range(size[0]):
-            inner = planes + h * plan.staging.staged.h
+            inner = planes + h * plan.planes.staging.staged.h
             outer = dst + block * plan.dst.block_stride + within * plan.dst.c + h * plan.dst.h
             move_row(row, inner if outward else outer, outer if outward else inner, count, size[1])
         channel += count
@@ -69,22 +68,6 @@ def exchange(
 
 def width_kernel(spec: WidthSpec) -> Entry:
     vector, data, totals = spec.vector, Table(spec.vector.dtype), Table(spec.sums_dtype)
-
-    @njit
-    def stage_box(plan: WidthPlan, image: Pointer, box: Box, groups: Range, staged: Any) -> None:
-        _, (d0, d1), (h0, h1), (w0, w1) = box
-        extent = d1 - d0 + plan.halo.d, h1 - h0 + plan.halo.h, w1 - w0 + plan.halo.w
-        for index in range(len(plan.phases)):
-            phase = plan.phases[index]
-            origin = (
-                d0 * plan.d.stride - plan.d.pad + phase.d,
-                h0 * plan.h.stride - plan.h.pad + phase.h,
-                w0 * plan.w.stride - plan.w.pad + phase.w,
-            )
-            if not is_inside(plan.staging, origin, extent):
-                clear(vector, staged + phase.staged, plan.staging.staged.n)
-            first, stop = groups[0] * plan.ic, groups[1] * plan.ic
-            stage(plan.staging, image, origin, extent, first, stop, staged + phase.staged)
 
     @njit
     def convolve(
@@ -96,7 +79,7 @@ def width_kernel(spec: WidthSpec) -> Entry:
         dst: Pointer,
         bias: Pointer,
     ) -> None:
-        staged, layout = view(data, scratch, plan.tables.staged), plan.staging.staged
+        staged, layout = view(data, scratch, plan.tables.staged), plan.planes.staging.staged
         sums, planes = (
             view(totals, scratch, plan.tables.sums),
             view(data, scratch, plan.tables.planes),
@@ -106,7 +89,11 @@ def width_kernel(spec: WidthSpec) -> Entry:
         size, channels = (h1 - h0, w1 - w0), (groups[0] * plan.oc, groups[1] * plan.oc)
         tiles = ceil_divide((size[0] - 1) * layout.h + size[1], plan.tile_width)
         for n in range(n0, n1):
-            stage_box(plan, src + n * plan.staging.src.n, box, groups, staged)
+            image, ic = (
+                src + n * plan.planes.staging.src.n,
+                (groups[0] * plan.ic, groups[1] * plan.ic),
+            )
+            stage_planes(vector, plan.planes, image, box, ic, staged)
             for d in range(d0, d1):
                 for index in range(groups[1] - groups[0]):
                     inputs = staged + index * plan.ic * layout.c + (d - d0) * layout.d

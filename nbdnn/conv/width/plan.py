@@ -26,22 +26,20 @@ from nbdnn.conv.forward import (
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.planes import PlaneLayout, Planes, halo, phase_count
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
 from nbdnn.conv.parts.staging import (
     RowMove,
     Spatial,
-    Staging,
-    make_staging,
     row_move,
     row_move_cycles,
-    staging_loops,
 )
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
-from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
@@ -56,15 +54,6 @@ _MOST_STAGED_BYTES = 16 << 20
 _ITEMS_PER_THREAD = 4
 
 
-class Phase(NamedTuple):
-    """The inputs at one remainder of the stride on each axis, and where their planes start."""
-
-    d: int
-    h: int
-    w: int
-    staged: int
-
-
 class Tables(NamedTuple):
     """Where each lies in a thread's scratch, in bytes."""
 
@@ -74,14 +63,9 @@ class Tables(NamedTuple):
 
 
 class WidthPlan(NamedTuple):
-    d: Axis
-    h: Axis
-    w: Axis
     ic: int
     oc: int
-    halo: Spatial
-    phases: list[Phase]
-    staging: Staging
+    planes: Planes
     product: Product
     tile_width: int
     weights_group: int
@@ -121,10 +105,6 @@ class FinishSpec(Spec):
     epilogue: EpilogueSpec
 
 
-def _halo(axis: Axis) -> int:
-    return (axis.extent - 1) // axis.stride
-
-
 def _tile(view: Forward, target: Target) -> Shape:
     rows = ceil_div(view.oc, ceil_div(view.oc, _MOST_ROWS))
     spare = target.registers - 1 - (not target.fused_multiply_add)
@@ -143,19 +123,11 @@ class Design:
         return _tile(self.view, self.target)
 
     @cached_property
-    def remainders(self) -> list[list[int]]:
-        """For each axis, the phases of the stride that its taps fall on."""
-        return [
-            sorted({tap * a.dilation % a.stride for tap in range(min(a.kernel, a.stride))})
-            for a in self.view.axes
-        ]
-
-    @cached_property
     def grid(self) -> Grid:
         view = self.view
         room = int(self.target.l2_bytes * _BOX_SHARE_OF_L2) // view.dtype.itemsize
-        per_pixel = view.ic * prod(map(len, self.remainders)) + 2 * view.oc
-        image = prod(axis.dst + _halo(axis) for axis in view.axes)
+        per_pixel = view.ic * phase_count(view) + 2 * view.oc
+        image = prod(axis.dst + halo(axis) for axis in view.axes)
         if "channels" in (view.src.contiguous, view.dst.contiguous):
             together = ceil_div(self.acc.lanes, min(view.ic, view.oc))
         else:
@@ -164,9 +136,9 @@ class Design:
             )
         units = Cut(view.groups, ceil_div(view.groups, together))
         pixels = min(self.most_pixels, room // (per_pixel * units.longest))
-        pixels = max(pixels, _LEAST_BOX_PIXELS, 2 * _halo(view.w))
+        pixels = max(pixels, _LEAST_BOX_PIXELS, 2 * halo(view.w))
         # Square enough that the halo is a small part of what is staged.
-        longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * _halo(view.h))), 4 * self.acc.lanes)
+        longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
         return make_grid(view, pixels, longest_row)._replace(units=units)
 
     @cached_property
@@ -174,17 +146,17 @@ class Design:
         return Spatial(self.grid.d.longest, self.grid.h.longest, self.grid.w.longest)
 
     @cached_property
+    def planes(self) -> PlaneLayout:
+        return PlaneLayout(self.view, self.target, self.box, self.grid.units.longest * self.view.ic)
+
+    @property
     def staged(self) -> Addressing:
-        """`n` steps from phase to phase."""
-        depth, height, width = (size + _halo(axis) for size, axis in zip(self.box, self.view.axes))
-        plane = odd_lines(depth * height * width, self.view.dtype.itemsize)
-        channels = self.grid.units.longest * self.view.ic
-        return Addressing(channels * plane, channels, 0, plane, height * width, width, 1)
+        return self.planes.staged
 
     @property
     def staged_size(self) -> int:
         """With room for the last tile, which reads past the last plane."""
-        return self.staged.n * prod(map(len, self.remainders)) + self.acc.width
+        return self.planes.size + self.acc.width
 
     @property
     def flat_size(self) -> int:
@@ -193,10 +165,6 @@ class Design:
     @property
     def through_planes(self) -> bool:
         return self.view.dst.w != 1 or bool(self.view.desc.dst.blocks)
-
-    @property
-    def strides(self) -> Spatial:
-        return Spatial(*(axis.stride for axis in self.view.axes))
 
     def outward_loops(self, pitch: int) -> tuple[Loop, Loop]:
         """The channels and pixels of a row that goes from planes to dst."""
@@ -207,15 +175,13 @@ class Design:
         return Loop(channels, pitch, view.dst.c), Loop(self.box.w, 1, view.dst.w)
 
     def cycles(self, layout: MemoryDesc) -> float:
-        view, acc, grid, staged, target = self.view, self.acc, self.grid, self.staged, self.target
+        view, acc, grid, target = self.view, self.acc, self.grid, self.target
         columns = view.mb * grid.h.parts * grid.w.parts
         slices, boxes = columns * view.d.dst, columns * grid.d.parts * grid.units.parts
         tiles = view.groups * slices * self.flat_size / acc.width * ceil_div(view.oc, acc.rows)
-        terms, phases = view.ic * view.taps, prod(map(len, self.remainders))
+        terms, phases = view.ic * view.taps, phase_count(view)
         ideal = tiles * terms * acc.vectors * view.oc / ceil_div(view.oc, acc.rows) / 2
-        loops = staging_loops(view, self.strides, staged, staged.block, staged.h)
-        rows = boxes * phases * (self.box.d + _halo(view.d)) * staged.d / staged.h
-        moves = rows * row_move_cycles(view, target, *loops) * staged.block / loops[0].size
+        moves = boxes * self.planes.cycles()
         if self.through_planes:
             blocks = ceil_div(grid.units.longest * view.oc, view.dst.block)
             channels, pixels = self.outward_loops(self.flat_size)
@@ -256,21 +222,14 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 
 
-def _runs(
-    design: Design, weights: MemoryDesc, phases: list[Phase]
-) -> tuple[ProductPlan, list[Run]]:
+def _runs(design: Design, weights: MemoryDesc) -> tuple[ProductPlan, list[Run]]:
     view, staged = design.view, design.staged
     d, h, w = view.axes
     weights_ic, (weights_d, weights_h, weights_w) = weights.strides[IC], view.tap_strides(weights)
-    starts = {phase[:3]: phase.staged for phase in phases}
 
     def place(b: int, kd: int, kh: int, kw: int) -> tuple[int, int]:
-        shifts, remainders = zip(
-            *(divmod(k * a.dilation, a.stride) for k, a in zip((kd, kh, kw), view.axes))
-        )
-        shift = shifts[0] * staged.d + shifts[1] * staged.h + shifts[2]
         weight = b * weights_ic + kd * weights_d + kh * weights_h + kw * weights_w
-        return weight, starts[remainders] + b * staged.c + shift
+        return weight, design.planes.shift(b, (kd, kh, kw))
 
     # A run goes along the taps of one phase of w, or along the channels where they are more.
     apart = w.dense_stride
@@ -295,10 +254,7 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     if threads > 1:
         design = Design(view, target, ceil_div(view.pixels, _ITEMS_PER_THREAD * threads))
     acc, grid, staged, itemsize = design.acc, design.grid, design.staged, view.dtype.itemsize
-    phases = [
-        Phase(d, h, w, i * staged.n) for i, (d, h, w) in enumerate(combinations(*design.remainders))
-    ]
-    product_plan, runs = _runs(design, layout, phases)
+    product_plan, runs = _runs(design, layout)
     sums_dtype = product.sums_dtype(view.dtype, sum(run.closes for run in runs))
     pitch, channels = product_plan.sums_pitch, grid.units.longest * view.oc
 
@@ -316,12 +272,9 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
         planes=scratch.reserve(through_planes * channels * pitch * itemsize),
     )
     plan = WidthPlan(
-        *view.axes,
         ic=view.ic,
         oc=view.oc,
-        halo=Spatial(*map(_halo, view.axes)),
-        phases=phases,
-        staging=make_staging(view, target, design.strides, staged, staged.block, staged.h),
+        planes=design.planes.record(),
         product=product.make_product(ProductSpec(acc, sums_dtype, prefetches=False), product_plan),
         tile_width=acc.width,
         weights_group=layout.strides[GROUP],

@@ -14,7 +14,7 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.window import ceil_div
 
 
-def _staging_cycles(design: Design) -> float:
+def staging_cycles(design: Design) -> float:
     view, (d, h, _), pitch = design.view, design.schemes, design.padded_ic
     inside = prod(
         max(0, 1 - ((a.pad > 0) + (a.kernel > 1)) / lattice.tiles)
@@ -72,7 +72,7 @@ def estimate(design: Design) -> float:
         * min(2, (block_bytes + min(design.u_bytes, block_bytes)) / target.l2_bytes),
         winograd_weight=transforms * u_bytes / target.vector_bytes,
         winograd_far_line=far_lines(view.data_bytes, target),
-        move=view.groups * _staging_cycles(design),
+        move=view.groups * staging_cycles(design),
         packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),
         awaited_line=awaited_lines(kept_bytes, ideal, target),
         winograd_far_weight=far_lines(kept_bytes / 8, target) * transforms * 8,

@@ -79,6 +79,7 @@ class Design:
     view: Forward
     target: Target
     schemes: Schemes
+    given_strip_tiles: int = 0
 
     @classmethod
     def of(cls, view: Forward, target: Target, outputs: int) -> Design:
@@ -178,6 +179,8 @@ class Design:
     def strip_tiles(self) -> int:
         """Tiles along w that are staged and stored together, to fill the vectors of transposes."""
         view, w = self.view, self.schemes[2]
+        if self.given_strip_tiles:
+            return self.given_strip_tiles
         if view.src.c == 1 and view.dst.contiguous == "channels":
             return 1
         if view.w.phases > 1:

@@ -7,16 +7,16 @@ from typing import Any
 from nbdnn.conv.parts.boxes_kernel import take_part
 from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, stream
-from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
-from nbdnn.conv.winograd.records import Strip, Sweep, WinogradPlan, WinogradSpec
-from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, wanted_windows, window
+from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
+from nbdnn.conv.winograd.records import Sweep, WinogradPlan, WinogradSpec
+from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import BYTES, WORDS, Table, view
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
 
-STRIPS, RUNS = Table(Strip), Table(Run)
+RUNS = Table(Run)
 
 
 @njit
@@ -28,80 +28,15 @@ def frontier(sweep: Sweep, tensor: Pointer, first: int, stop: int, panel: int, p
 def winograd_kernel(spec: WinogradSpec) -> Entry:
     vector, data = spec.vector, Table(spec.vector.dtype)
 
-    @njit
-    def stage_tiles(
-        plan: WinogradPlan, scratch: Any, image: Pointer, group: int, inputs: Any, tiles: int
-    ) -> Any:
-        staged, staging, channel = (
-            view(data, scratch, plan.tables.staged),
-            plan.inputs.staging,
-            group * plan.inputs.ic,
-        )
-        (d, h, w), (depth, height, width) = inputs
-        columns = 1
-        if plan.tiling.across_phases:
-            # Each column of the tiles is a stretch of the row; with all phases, the stretches join.
-            joined = tiles * staging.step.w == plan.tiling.w.axis.dilation
-            columns, width = (
-                (columns, tiles * plan.tiling.w.span) if joined else (plan.tiling.w.span, tiles)
-            )
-        extent = depth, height, width
-        if (
-            (plan.inputs.padded_ic > plan.inputs.ic)
-            | (columns > 1)
-            | (not is_inside(staging, (d, h, w), extent))
-        ):
-            clear(vector, staged, plan.inputs.staged_size)
-        for column in range(columns):
-            origin, place = (
-                (d, h, w + column * plan.tiling.w.axis.dilation),
-                staged + column * plan.inputs.staged_column,
-            )
-            stage(staging, image, origin, extent, channel, channel + plan.inputs.ic, place)
-        return staged
-
-    @njit
-    def transform_inputs(
-        plan: WinogradPlan, scratch: Any, src: Pointer, scales: Pointer, group: int
-    ) -> None:
-        tables, layout = plan.tables, plan.inputs.staging.src
-        strip, v = view(STRIPS, scratch, tables.strips), view(data, scratch, tables.v)
-        diverted, v_rows = (
-            view(WORDS, scratch, tables.diverted),
-            view(WORDS, scratch, tables.v_rows),
-        )
-        planes = view(data, scratch, tables.planes)
-        block, within = divide(group * plan.inputs.ic, layout.block)
-        while strip.tiles:
-            image = src + strip.n * layout.n
-            origin, extent = window(plan.tiling, strip, 0, strip.tiles)
-            if plan.inputs.reads_in_place and is_inside(plan.inputs.staging, origin, extent):
-                transform, step = (
-                    plan.inputs.from_src,
-                    plan.tiling.tile_step * plan.tiling.w.axis.stride * layout.w,
-                )
-                pixels = image + block * layout.block_stride + within + origin[0] * layout.d
-                pixels += origin[1] * layout.h + origin[2] * layout.w
-            else:
-                transform, step = plan.inputs.from_staged, plan.inputs.staged_tile
-                pixels = stage_tiles(plan, scratch, image, group, (origin, extent), strip.tiles)
-            for index in range(strip.tiles):
-                tile = strip.first_tile + index
-                v_rows[tile] = tile * plan.products.v_tile
-                guard = Guard(scales, wanted_windows(plan.tiling, strip, index))
-                diverted[tile] = transform(
-                    pixels, v + v_rows[tile], plan.inputs.padded_ic, planes, guard
-                )
-                pixels += step
-            strip += 1
+    stage_tiles, transform_tiles = input_functions(vector)
 
     @njit
     def multiply(
         plan: WinogradPlan, scratch: Any, weights: Pointer, unit: int, tiles: int, ahead: Ahead
     ) -> None:
         tables, source, products = plan.tables, plan.weights, plan.products
-        v, m = view(data, scratch, tables.v), view(data, scratch, tables.m)
-        v_rows, planes = view(WORDS, scratch, tables.v_rows), view(data, scratch, tables.planes)
+        v, m = view(data, scratch, plan.inputs.v), view(data, scratch, tables.m)
+        v_rows, planes = products.v_rows, view(data, scratch, plan.inputs.planes)
         u_size, per_call = products.points * source.point_stride, products.points_per_call
         nowhere = Output(0, m, v_rows, m)
         # A prepared U gives each point all its chunks at once; otherwise they come one by one.
@@ -111,7 +46,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             if source.on_the_fly:
                 u = view(data, scratch, tables.u)
                 packed = weights + (unit * source.chunks + chunk) * source.taps * source.point_size
-                source.transform(packed, u, source.point_size, planes, Guard(u, 0))
+                source.transform(packed, u, source.point_size, planes, Guard(u, 0, u))
             for point in range(0, products.points, per_call):
                 here = u + point * source.point_stride
                 if products.u_step:
@@ -119,7 +54,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 ahead = multiply_rows(
                     products.product,
                     tiles,
-                    Pixels(v + point * products.v_point, v_rows),
+                    Pixels(v + point * plan.inputs.v_point, v_rows),
                     Terms(here, view(RUNS, products.runs, 0) + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
                     ahead,
@@ -139,11 +74,11 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         tables, source, fallback = plan.tables, plan.weights, plan.fallback
         strip, diverted = (
             view(STRIPS, scratch, tables.strips),
-            view(WORDS, scratch, tables.diverted),
+            view(WORDS, scratch, plan.inputs.diverted),
         )
         sums_rows = view(WORDS, scratch, tables.sums_rows)
         dst_rows = view(WORDS, scratch, tables.dst_rows)
-        m, planes = view(data, scratch, tables.m), view(data, scratch, tables.planes)
+        m, planes = view(data, scratch, tables.m), view(data, scratch, plan.inputs.planes)
         strip_sums, tile_pixels = view(data, scratch, tables.sums), len(fallback.rows)
 
         block, panel = divide(item, source.panels)
@@ -152,11 +87,12 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             span[0] * plan.tiling.tile_unit,
             least(span[1] * plan.tiling.tile_unit, plan.tiling.tiles),
         )
+        ic = group * plan.ic, (group + 1) * plan.ic
         if scratch[0] != block + 1:
             scratch[0] = block + 1
             list_strips(plan.tiling, first, stop, strip)
             scales = weights + source.scales + group * source.scales_pitch
-            transform_inputs(plan, scratch, src, scales, group)
+            transform_tiles(plan.tiling, plan.inputs, scratch, strip, src, ic, scales)
         unit = group * source.panels + panel
         ahead = Ahead(
             frontier(plan.src_sweep, src, first, stop, panel, source.panels),
@@ -176,7 +112,13 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 if diverted[tile]:
                     image = src + strip.n * plan.inputs.staging.src.n
                     staged = stage_tiles(
-                        plan, scratch, image, group, window(plan.tiling, strip, index, 1), 1
+                        plan.tiling,
+                        plan.inputs,
+                        scratch,
+                        image,
+                        ic,
+                        window(plan.tiling, strip, index, 1),
+                        1,
                     )
                     packed = weights + unit * source.chunks * source.taps * source.point_size
                     multiply_rows(
@@ -190,7 +132,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     )
                 else:
                     points = m + tile * plan.products.m_tile
-                    plan.to_sums(points, sums, plan.tiling.sums_pitch, planes, Guard(m, 0))
+                    plan.to_sums(points, sums, plan.tiling.sums_pitch, planes, Guard(m, 0, m))
             if strip.reach_w > 0:
                 lives = (
                     (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d

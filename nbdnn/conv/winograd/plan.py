@@ -12,10 +12,10 @@ from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
 from nbdnn.conv.parts.product import Batch, ProductPlan, ProductSpec, Run
-from nbdnn.conv.parts.staging import make_staging
 from nbdnn.conv.parts.store import store_call
 from nbdnn.conv.winograd.cost import estimate
 from nbdnn.conv.winograd.design import Design
+from nbdnn.conv.winograd.inputs import make_inputs, make_tiling, staged_tile
 from nbdnn.conv.winograd.records import (
     Fallback,
     Inputs,
@@ -23,7 +23,6 @@ from nbdnn.conv.winograd.records import (
     Strip,
     Sweep,
     Tables,
-    Tiling,
     Weights,
     WinogradPlan,
     WinogradSpec,
@@ -34,8 +33,6 @@ from nbdnn.conv.winograd.transform import (
     TransformPlan,
     TransformSpec,
     dense_strides,
-    probes,
-    temporary_vectors,
 )
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -62,12 +59,11 @@ def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
     )
 
 
-def _products(design: Design, tiles: int) -> Products:
+def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
     view, acc, panels, points = design.view, design.acc, design.panels, design.points
     itemsize, point_size = view.dtype.itemsize, design.derived.point_size
-    # Each transform walks one tile's points in order. The products have time for the jumps.
-    v_point, m_point = design.padded_ic, acc.unfolded.width
-    v_tile, m_tile = (odd_lines(points * pitch, itemsize) for pitch in (v_point, m_point))
+    m_point = acc.unfolded.width
+    m_tile = odd_lines(points * m_point, itemsize)
     u_step = 0
     if design.prefetches_u:
         u_step = min(2 * LINE_BYTES, ceil_div(acc.width * itemsize, ceil_div(tiles, acc.rows)))
@@ -76,7 +72,7 @@ def _products(design: Design, tiles: int) -> Products:
         weights_step=acc.width,
         sums_pitch=m_tile,
         scout=product.NO_SCOUT,
-        batch=Batch(v_point, design.derived.point_stride, m_point),
+        batch=Batch(inputs.v_point, design.derived.point_stride, m_point),
         dst_block_stride=0,
         values=[],
     )
@@ -92,7 +88,14 @@ def _products(design: Design, tiles: int) -> Products:
     small = design.u_bytes < design.target.l2_bytes * _SMALL_U_SHARE_OF_L2
     multiply = product.make_product(ProductSpec(acc, view.dtype), plan)
     return Products(
-        multiply, points, points if small else 1, u_step, v_tile, v_point, m_tile, m_point, runs
+        multiply,
+        points,
+        points if small else 1,
+        u_step,
+        [tile * inputs.v_tile for tile in range(tiles)],
+        m_tile,
+        m_point,
+        runs,
     )
 
 
@@ -135,55 +138,12 @@ def _fallback(schemes: Schemes, panels: Panels, staged: Strides) -> Fallback:
     )
 
 
-def _tiling(design: Design, threads: int) -> Tiling:
-    (d, h, w), rows = design.lattices, design.acc.rows
-    row_tiles, blocks = ceil_div(design.tiles, rows), design.blocks
+def _blocks(design: Design, threads: int) -> Cut:
+    row_tiles, blocks = ceil_div(design.tiles, design.acc.rows), design.blocks
     # Threads share out the blocks if U is small enough to read once more for each; else the panels.
     if threads > 1 and design.u_bytes < design.target.l2_bytes:
         blocks = min(row_tiles, round_up(max(blocks, _BLOCKS_PER_THREAD * threads), threads))
-    return Tiling(
-        d=d,
-        h=h,
-        w=w,
-        tiles=design.tiles,
-        blocks=Cut(row_tiles, blocks),
-        tile_unit=rows,
-        strip_tiles=design.strip_tiles,
-        across_phases=design.across_phases,
-        tile_step=1 if w.phases > 1 else w.outputs,
-        sums_pitch=design.acc.unfolded.width,
-        dst=design.view.dst,
-    )
-
-
-def _staged_tile(design: Design) -> Strides:
-    (d, h, _), pitch = design.schemes, design.padded_ic
-    strides = dense_strides((d.span, h.span, design.strip_span), pitch, pitch)
-    return strides._replace(w=design.strip_tiles * pitch) if design.across_phases else strides
-
-
-def _inputs(design: Design, v_point: int) -> Inputs:
-    view, schemes, pitch, src = design.view, design.schemes, design.padded_ic, design.view.src
-    tile, (d, h, w) = _staged_tile(design), view.axes
-    in_src = Strides(
-        d.dilation * src.d, h.dilation * src.h, w.dilation * src.w, src.block, src.block_stride
-    )
-    in_v = dense_strides(tuple(scheme.points for scheme in schemes), v_point, pitch)
-    staged = Addressing(0, pitch, 0, 1, tile.d, tile.h, pitch)
-    spec = TransformSpec("inputs", schemes, view.dtype, design.lanes)
-    return Inputs(
-        ic=view.ic,
-        padded_ic=pitch,
-        reads_in_place=design.reads_in_place,
-        staging=make_staging(
-            view, design.target, design.staging_steps, staged, view.ic, design.strip_span
-        ),
-        staged_size=schemes[0].span * tile.d,
-        staged_tile=pitch * (1 if design.across_phases else schemes[2].outputs * w.dense_stride),
-        staged_column=tile.w,
-        from_src=Call(spec, TransformPlan(in_src, in_v, probes(schemes))),
-        from_staged=Call(spec, TransformPlan(tile, in_v, probes(schemes))),
-    )
+    return Cut(row_tiles, blocks)
 
 
 def _to_sums(design: Design, m_point: int) -> Call:
@@ -212,49 +172,43 @@ def _weights(design: Design) -> Weights:
     )
 
 
-def _tables(
-    design: Design, tiles: int, products: Products, staged_size: int, scratch: Layout
-) -> Tables:
+def _tables(design: Design, tiles: int, products: Products, scratch: Layout) -> Tables:
     itemsize, pitch = design.view.dtype.itemsize, design.acc.unfolded.width
     strip_pixels = design.strip_tiles * prod(scheme.outputs for scheme in design.schemes)
-    scratch.reserve(LINE_BYTES)  # Which block is in V.
     return Tables(
         strips=scratch.reserve_table(Strip, tiles + 1),
-        diverted=scratch.reserve_table(int, tiles),
-        v_rows=scratch.reserve_table(int, tiles),
         sums_rows=scratch.reserve_table(int, strip_pixels),
         dst_rows=scratch.reserve_table(int, strip_pixels),
-        staged=scratch.reserve(staged_size * itemsize),
-        planes=scratch.reserve(temporary_vectors(design.schemes) * LINE_BYTES),
         sums=scratch.reserve(strip_pixels * pitch * itemsize + 2 * LINE_BYTES),
         u=scratch.reserve(
             design.on_the_fly * design.points * design.derived.point_stride * itemsize
         ),
         m=scratch.reserve(tiles * products.m_tile * itemsize),
-        v=scratch.reserve(tiles * products.v_tile * itemsize),
     )
 
 
 def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     view, (d, h, w), threads = design.view, design.schemes, engine.threads_for(cycles)
-    tiling, scratch = _tiling(design, threads), Layout()
+    tiling, scratch = make_tiling(design, _blocks(design, threads), design.acc.rows), Layout()
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
-    products = _products(design, tiles)
-    inputs, along_w = _inputs(design, products.v_point), ceil_div(tiles, view.w.phases)
+    scratch.reserve(LINE_BYTES)  # Which block is in V.
+    inputs = make_inputs(design, "inputs", design.schemes, design.padded_ic, tiles, scratch)
+    products, along_w = _products(design, inputs, tiles), ceil_div(tiles, view.w.phases)
     plan = WinogradPlan(
         tiling=tiling,
         inputs=inputs,
         weights=_weights(design),
         products=products,
+        ic=view.ic,
         oc=view.oc,
         to_sums=_to_sums(design, products.m_point),
-        fallback=_fallback(design.schemes, design.panels, _staged_tile(design)),
+        fallback=_fallback(design.schemes, design.panels, staged_tile(design, design.padded_ic)),
         store=store_call(view, engine.target, design.acc.columns, view.dtype),
         src_sweep=_sweep(design, view.desc.src, view.src, (d.span, h.span, along_w * w.span)),
         dst_sweep=_sweep(
             design, view.desc.dst, view.dst, (d.outputs, h.outputs, along_w * w.outputs)
         ),
-        tables=_tables(design, tiles, products, inputs.staged_size, scratch),
+        tables=_tables(design, tiles, products, scratch),
     )
     weights, before = pack_first(view, design.layout, engine)
     call = Call(WinogradSpec(Shape(view.dtype, 1, 1, design.lanes)), plan)

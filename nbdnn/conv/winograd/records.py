@@ -32,16 +32,11 @@ class Tables(NamedTuple):
     """Where each lies in a thread's scratch, in bytes."""
 
     strips: int
-    diverted: int
-    v_rows: int
     sums_rows: int
     dst_rows: int
-    staged: int
-    planes: int
     sums: int
     u: int
     m: int
-    v: int
 
 
 class Weights(NamedTuple):
@@ -65,8 +60,7 @@ class Products(NamedTuple):
     points: int
     points_per_call: int
     u_step: int  # in bytes, if the next point of U is prefetched
-    v_tile: int
-    v_point: int
+    v_rows: list[int]
     m_tile: int
     m_point: int
     runs: list[Run]  # one for each chunk
@@ -108,15 +102,23 @@ class Tiling(NamedTuple):
 class Inputs(NamedTuple):
     """How tiles get from src to V: in place where they can, or else through staging."""
 
-    ic: int
-    padded_ic: int
+    pitch: int
     reads_in_place: bool
+    checks_windows: bool
     staging: Staging
     staged_size: int
     staged_tile: int
     staged_column: int
     from_src: Call
     from_staged: Call
+    v_tile: int
+    v_point: int
+    # Where each lies in a thread's scratch, in bytes.
+    diverted: int
+    peaks: int
+    staged: int
+    planes: int
+    v: int
 
 
 class WinogradPlan(NamedTuple):
@@ -124,6 +126,7 @@ class WinogradPlan(NamedTuple):
     inputs: Inputs
     weights: Weights
     products: Products
+    ic: int
     oc: int
     to_sums: Call
     fallback: Fallback

@@ -48,17 +48,18 @@ class TransformPlan(NamedTuple):
 class Guard(NamedTuple):
     scales: Any  # each input channel's largest weight
     windows: Any  # a bit for each of the tile's outputs that is wanted
+    peak: Any  # receives the tile's largest magnitude
 
 
 @dataclass(frozen=True)
 class TransformSpec(Spec):
     """The kernel is called as `(src, dst, channels, temporary, guard)`, for whole vectors.
 
-    That for the inputs returns whether the guard diverts the tile.
+    Those for inputs and gradients return whether the guard diverts the tile.
     """
 
     factory = "nbdnn.conv.winograd.transform_kernel:transform_kernel"
-    operand: Literal["inputs", "weights", "outputs"]
+    operand: Literal["inputs", "weights", "outputs", "gradients", "weight_gradients"]
     schemes: Schemes
     dtype: np.dtype
     lanes: int

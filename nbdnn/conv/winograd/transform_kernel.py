@@ -23,10 +23,14 @@ from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
+_GUARDED = ("inputs", "gradients")
+_TRANSPOSES = {"gradients": "outputs", "weight_gradients": "weights"}
 Grid = tuple[Pointer, Scalar, Scalar]
 
 
 def _matrices(spec: TransformSpec) -> list[np.ndarray]:
+    if transposed := _TRANSPOSES.get(spec.operand):
+        return [getattr(scheme.matrices, transposed).T for scheme in spec.schemes]
     return [getattr(scheme.matrices, spec.operand) for scheme in spec.schemes]
 
 
@@ -38,7 +42,7 @@ def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile) -> Ti
     for h in range(along_h.shape[1]):
         places = [src[0] + src[1] * h + src[2] * w for w in range(along_w.shape[1])]
         row = [tile.load(peak.shape, place) for place in places]
-        if spec.operand == "inputs":
+        if spec.operand in _GUARDED:
             peak = raise_peak(peak, Tile.of_rows(peak.shape, [value.registers for value in row]))
         rows.append(emit_linear(along_w, row))
     for w, column in enumerate(zip(*rows)):
@@ -66,7 +70,7 @@ def next_vector(strides: Strides, offset: int, within: int, lanes: int) -> tuple
 
 
 def transform_kernel(spec: TransformSpec) -> Entry:
-    lanes, guarded = spec.lanes, spec.operand == "inputs"
+    lanes, guarded = spec.lanes, spec.operand in _GUARDED
     vector = Shape(spec.dtype, 1, 1, lanes)
     (_, depth), (height, _), (width, _) = (matrix.shape for matrix in _matrices(spec))
     flat = depth == 1
@@ -75,6 +79,7 @@ def transform_kernel(spec: TransformSpec) -> Entry:
     @njit
     def diverts(plan: TransformPlan, src: Pointer, channels: int, guard: Guard, peaks: Any) -> bool:
         plain, weighed = highest(peaks[0]), highest(peaks[1])
+        guard.peak[0] = plain
         if not ((plain <= largest) & (weighed <= largest)):
             return True
         if (plain > 0) & ((plain < smallest) | (weighed < smallest)):
@@ -135,4 +140,4 @@ def transform_kernel(spec: TransformSpec) -> Entry:
         return 0
 
     data = spec.dtype
-    return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, int)))
+    return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, int, data)))

@@ -53,7 +53,7 @@ def transform_chunk(
     unit, chunk = divide(item, plan.chunks)
     taps = packed + item * plan.taps * plan.size
     points = u + unit * plan.u_size + chunk * plan.size
-    plan.transform(taps, points, plan.size, scratch, Guard(scratch, 0))
+    plan.transform(taps, points, plan.size, scratch, Guard(scratch, 0, scratch))
 
 
 def chunks_kernel(spec: ChunksSpec) -> Entry:

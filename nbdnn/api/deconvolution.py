@@ -1,0 +1,117 @@
+"""Deconvolution and its gradients, which are convolution's with the roles exchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbdnn.api import jobs
+from nbdnn.api.operands import Operand
+from nbdnn.api.options import Padding, given
+from nbdnn.conv.geometry import PerAxis
+from nbdnn.eltwise.attributes import PostOp
+from nbdnn.layouts.memory_desc import integers
+
+
+def deconvolution(
+    src: Any,
+    weights: Any,
+    bias: Any = None,
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    post_ops: Iterable[PostOp | str] = (),
+    dtype: DTypeLike | None = None,
+    algorithm: str = "auto",
+    out: Operand | None = None,
+) -> Any:
+    """Transposed convolution, as PyTorch's `conv_transpose1d`, `2d` and `3d`.
+
+    `weights` is `(C, OC / groups, *kernel)`. `padding` is cut from the result, and `output_padding`
+    added to its far end; "same" multiplies each size by the stride. The rest is as in `convolution`.
+    """
+    options = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        post_ops,
+        dtype,
+        algorithm,
+        given(output_padding),
+    )
+    return jobs.run_data(src, weights, bias, None, out, options)
+
+
+def deconvolution_backward_data(
+    diff_dst: Any,
+    weights: Any,
+    src_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: DTypeLike | None = None,
+    algorithm: str = "auto",
+    out: Operand | None = None,
+) -> Any:
+    """The gradient of `deconvolution`'s src, in the memory order of `diff_dst`.
+
+    `src_shape` is the shape that src had, and the keywords are those of the forward call.
+    """
+    options = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        (),
+        dtype,
+        algorithm,
+        given(output_padding),
+    )
+    return jobs.run_data(diff_dst, weights, None, integers(src_shape, "src_shape"), out, options)
+
+
+def deconvolution_backward_weights(
+    src: Any,
+    diff_dst: Any,
+    weights_shape: Sequence[int],
+    *,
+    stride: PerAxis = 1,
+    padding: Padding = 0,
+    output_padding: PerAxis = 0,
+    dilation: PerAxis = 1,
+    groups: int = 1,
+    channels_last: bool = False,
+    dtype: DTypeLike | None = None,
+    algorithm: str = "auto",
+    out: tuple[np.ndarray, np.ndarray] | None = None,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The gradients of `deconvolution`'s weights and bias, summed over the batch.
+
+    The keywords are those of the forward call. Integer arrays give float64.
+    """
+    options = (
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        (),
+        dtype,
+        algorithm,
+        given(output_padding),
+    )
+    return jobs.run_weights(src, diff_dst, weights_shape, out, options)

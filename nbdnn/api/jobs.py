@@ -1,0 +1,110 @@
+"""What the array functions share: from their arguments to a remembered plan, and its run.
+
+`options` are the fields of `Options` after the first, as the user spelled them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from nbdnn.api.call import DataCall, as_out
+from nbdnn.api.operands import Operand, as_operand, described, form_of
+from nbdnn.api.options import Options, parse_options
+from nbdnn.api.weights_call import WeightsCall
+from nbdnn.dispatch.cache import forgettable
+from nbdnn.layouts.memory_desc import integers
+from nbdnn.layouts.tensor import check_distinct, check_writable
+from nbdnn.runtime.program import current_engine
+
+_data_call = forgettable(lru_cache(maxsize=256)(DataCall))
+_weights_call = forgettable(lru_cache(maxsize=256)(WeightsCall))
+
+
+def plan_data(
+    data: Any,
+    weights: Any,
+    bias: Any,
+    src_shape: tuple[int, ...] | None,
+    out: Any,
+    options: Sequence[Any],
+) -> tuple[DataCall, Operand, Operand, Operand | None, Operand | None]:
+    """`data` is src or, given the `src_shape` of a gradient, diff_dst."""
+    data = as_operand(data, "src" if src_shape is None else "diff_dst")
+    weights = as_operand(weights, "weights")
+    bias = None if bias is None else as_operand(bias, "bias")
+    out = None if out is None else as_out(out)
+    call = _data_call(
+        parse_options(weights.shape, *options),
+        form_of(data),
+        form_of(weights),
+        None if bias is None else form_of(bias),
+        None if out is None else form_of(out),
+        current_engine(),
+        src_shape,
+    )
+    return call, data, weights, bias, out
+
+
+def run_data(
+    data: Any,
+    weights: Any,
+    bias: Any,
+    src_shape: tuple[int, ...] | None,
+    out: Any,
+    options: Sequence[Any],
+) -> Any:
+    call, data, weights, bias, target = plan_data(data, weights, bias, src_shape, out, options)
+    result = call.result(target)
+    call.check_range(data, weights, bias, target)
+    call.compute(data, call.weights.buffer(weights), bias, result, fresh=out is None)
+    return result if out is None else out
+
+
+def plan_weights(
+    src: Any, diff_dst: Any, weights_shape: Sequence[int], options: Sequence[Any]
+) -> tuple[WeightsCall, Operand, Operand, Options]:
+    src, diff_dst = as_operand(src, "src"), as_operand(diff_dst, "diff_dst")
+    parsed = parse_options(integers(weights_shape, "weights_shape"), *options)
+    call = _weights_call(parsed, form_of(src), form_of(diff_dst), current_engine())
+    return call, src, diff_dst, parsed
+
+
+def run_weights(
+    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, options: Sequence[Any]
+) -> tuple[np.ndarray, np.ndarray]:
+    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, options)
+    results = call.compute(src, diff_dst)
+    if call.exchanged:
+        results.append(_channel_sums(diff_dst, parsed, call.result_type))
+    if out is None:
+        return results[0], results[1]
+    if (
+        not isinstance(out, tuple | list)
+        or [isinstance(each, np.ndarray) for each in out] != [True] * 2
+    ):
+        raise TypeError(f"out is a {type(out).__name__}; expected arrays (diff_weights, diff_bias)")
+    for target, result in zip(out, results):
+        if (target.shape, target.dtype.name) != (result.shape, result.dtype.name):
+            raise ValueError(
+                f"out has an array of shape {target.shape} and type {target.dtype}; "
+                f"expected {result.shape} and {result.dtype}"
+            )
+        check_writable(target, "out")
+        check_distinct(described(form_of(target))[0], "out")
+    for target, result in zip(out, results):
+        target[...] = result
+    return out[0], out[1]
+
+
+def _channel_sums(diff_dst: Operand, options: Options, dtype: str) -> np.ndarray:
+    """As the bias's gradient of a pointwise convolution of nothing."""
+    rank = len(options.weights_shape) - 2
+    sizes, axis = list(diff_dst.shape), -1 if options.channels_last else -rank - 1
+    channels, sizes[axis] = sizes[axis], 1
+    nothing = np.broadcast_to(np.zeros((), diff_dst.dtype), sizes)
+    pointwise = 1, 0, 1, 1, options.channels_last, (), dtype, "auto", None
+    return run_weights(nothing, diff_dst, (channels, *[1] * (rank + 1)), None, pointwise)[1]

@@ -1,0 +1,78 @@
+"""One call for the gradients of the weights and the bias, planned from the forms of its arrays."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from nbdnn.api.call import Binding, DataAxes
+from nbdnn.api.operands import Form, Operand, allocator, assign, described
+from nbdnn.api.options import Options
+from nbdnn.api.shapes import fitted_problem, fitting_weights_shape
+from nbdnn.api.types import compute_type, default_type
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.dispatch.primitive import Primitive
+from nbdnn.dispatch.registry import search
+from nbdnn.layouts.dtypes import is_float, numpy_type
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.runtime.program import Engine
+
+
+class WeightsCall:
+    """For a deconvolution, the convolution's src and diff_dst are its diff_dst and src."""
+
+    def __init__(self, options: Options, src: Form, diff_dst: Form, engine: Engine) -> None:
+        given = described(src)[0], described(diff_dst)[0]
+        axes = DataAxes(given[0].shape, options, "src")
+        dst_axes = DataAxes(given[1].shape, options, "diff_dst")
+        shapes = axes.logical(given[0]).shape, dst_axes.logical(given[1]).shape
+        problem = fitted_problem(options, *shapes)
+        if problem is None:
+            fitting = fitting_weights_shape(options, *shapes)
+            fits = min(fitting) > 0 and fitted_problem(
+                options._replace(weights_shape=fitting), *shapes
+            )
+            raise ValueError(
+                f"weights_shape is {options.weights_shape}, which does not take src {given[0].shape} "
+                f"to diff_dst {given[1].shape}; expected "
+                + (f"{fitting}" if fits else "other arrays, stride, padding, dilation or groups")
+            )
+        product = default_type(given[0].dtype, given[1].dtype)
+        self.result_type = options.dtype or (product if is_float(product) else "f64")
+        dtype = compute_type(given[0].dtype, given[1].dtype, self.result_type, False)
+        self.src, self.dst = Binding(src, dtype), Binding(diff_dst, dtype)
+        self.exchanged = options.output_padding is not None
+        data = axes.logical(self.src.desc), dst_axes.logical(self.dst.desc)
+        weights = MemoryDesc(options.weights_shape, dtype, "abx")
+        bias = MemoryDesc((problem.oc,), dtype, "a")
+        self._allocators = allocator(weights, False), allocator(bias, False)
+        request = ConvDesc.unchecked(
+            "backward_weights",
+            problem,
+            data[self.exchanged],
+            weights.split_first_axis(options.groups),
+            data[not self.exchanged],
+            None if self.exchanged else bias,
+            algorithm=options.algorithm,
+        )
+        self.search = search(request, engine)
+        self.pd = self.search.best
+
+    @cached_property
+    def primitive(self) -> Primitive:
+        return self.pd.create()
+
+    def compute(self, src: Operand, diff_dst: Operand) -> list[np.ndarray]:
+        """The gradients of the weights and, unless `exchanged`, of the bias."""
+        results = [np.asarray(allocate()) for allocate in self._allocators[: 2 - self.exchanged]]
+        data = self.src.buffer(src), self.dst.buffer(diff_dst)
+        self.primitive.run(data[self.exchanged], results[0], data[not self.exchanged], *results[1:])
+        return [self._retyped(result) for result in results]
+
+    def _retyped(self, result: np.ndarray) -> np.ndarray:
+        if result.dtype == numpy_type(self.result_type):
+            return result
+        retyped = np.empty_like(result, numpy_type(self.result_type))
+        assign(retyped, result)
+        return retyped

@@ -1,0 +1,162 @@
+"""Backward-data, and so deconvolution, as forward convolutions found by a nested search.
+
+    diff_src[n, g·IC + b, i] = Σ over a, and o and k with p(o, k) = i: diff_dst[n, g·OC + a, o] · wei[g, a, b, k]
+
+The inputs at one remainder of the stride, a phase, are reached by evenly spaced taps only. So each
+phase is a stride-1 convolution of diff_dst with those taps flipped and oc and ic exchanged, which
+multiplies no inserted zeros. All of that is done to descriptors; no data moves but in packing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from nbdnn.conv import constant
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import WEIGHTS, check_types, grouped_weights, resolve_data
+from nbdnn.conv.problem import Problem
+from nbdnn.dispatch.offer import Offer, Skip
+from nbdnn.dispatch.primitive import PrimitiveDesc
+from nbdnn.dispatch.registry import nested_search
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.reorder_plan import reorder_steps
+from nbdnn.layouts.window import Axis, ceil_div
+from nbdnn.runtime.memory import Layout
+from nbdnn.runtime.program import Engine, Ref, Schedule, Step
+
+_MOST_PHASES = 4096  # Each takes a search and a plan.
+
+
+class Phase(NamedTuple):
+    inputs: slice
+    taps: slice
+    forward: Axis
+
+
+def phases(axis: Axis) -> list[Phase]:
+    """One with no taps gets the first, at a padding that keeps it out of range."""
+    first_taps = {
+        (tap * axis.dilation - axis.pad) % axis.stride: tap
+        for tap in range(min(axis.kernel, axis.dense_stride))
+    }
+    found = []
+    for first in range(min(axis.stride, axis.src)):
+        inputs, size = slice(first, None, axis.stride), ceil_div(axis.src - first, axis.stride)
+        if (tap := first_taps.get(first)) is None:
+            found.append(Phase(inputs, slice(1), Axis(axis.dst, size, pad=size)))
+            continue
+        taps = ceil_div(axis.kernel - tap, axis.dense_stride)
+        shift = (first + axis.pad - tap * axis.dilation) // axis.stride
+        dilation = axis.phases if taps > 1 else 1
+        forward = Axis(axis.dst, size, taps, 1, dilation, (taps - 1) * dilation - shift)
+        found.append(Phase(inputs, slice(tap, None, axis.dense_stride), forward))
+    return found
+
+
+class Packing(NamedTuple):
+    taps: MemoryDesc
+    packed: MemoryDesc
+    offset_bytes: int
+
+
+@dataclass(frozen=True)
+class PackedPhases:
+    """The appendix of prepared weights: each phase's taps, as its implementation wants them."""
+
+    packings: tuple[Packing, ...]
+    stop: int
+
+    def __str__(self) -> str:
+        return "phases"
+
+    def steps(self, buffer: Ref, engine: Engine) -> Sequence[Step]:
+        return [
+            step
+            for taps, packed, offset in self.packings
+            for step in reorder_steps(taps, packed, buffer, buffer.moved(offset), engine)
+        ]
+
+
+def _forward_requests(desc: ConvDesc) -> list[ConvDesc]:
+    problem, weights = desc.problem, grouped_weights(desc).with_appendix(None)
+    exchanged = weights.permute((0, 2, 1, *range(3, len(weights.shape))))
+    requests = []
+    for combination in product(*map(phases, problem.axes)):
+        taps, inputs = exchanged, desc.src
+        for axis, phase in enumerate(combination):
+            taps, inputs = taps.sliced(3 + axis, phase.taps), inputs.sliced(2 + axis, phase.inputs)
+        axes = tuple(phase.forward for phase in combination)
+        forward = Problem(problem.mb, problem.groups, problem.oc, problem.ic, axes)
+        requests.append(
+            desc.replace(
+                direction="forward",
+                problem=forward,
+                src=desc.dst,
+                weights=taps,
+                dst=inputs,
+                flip=True,
+            )
+        )
+    return requests
+
+
+def _nested(request: ConvDesc, engine: Engine, prepared: bool) -> PrimitiveDesc:
+    axes = request.problem.axes
+    if any(axis.misses_src for axis in axes):
+        return PrimitiveDesc(
+            "constant", constant.offer(request.replace(algorithm="auto"), engine), engine
+        )
+    if prepared:
+        request = request.replace(weights=request.weights.with_layout("any"))
+    if all(axis.kernel == 1 for axis in axes):  # Winograd has nothing to save here.
+        request = request.replace(algorithm="direct")
+    return nested_search(request, engine, exclude=("reference",))
+
+
+def _check(desc: ConvDesc) -> None:
+    check_types(desc)
+    axes = desc.problem.axes
+    if 0 in (*desc.src.shape, *desc.dst.shape):
+        raise Skip("needs elements in diff_src and diff_dst")
+    if any(
+        block.axis - len(t.shape) >= -len(axes)
+        for t in (desc.src, desc.weights)
+        for block in t.blocks
+    ):
+        raise Skip("needs spatial axes that are not blocked")
+    if (count := prod(min(axis.stride, axis.src) for axis in axes)) > _MOST_PHASES:
+        raise Skip(f"needs at most {_MOST_PHASES} phases of the stride, got {count}")
+    if desc.algorithm == "winograd" and all(axis.kernel <= axis.dense_stride for axis in axes):
+        raise Skip("has one tap in each phase, and winograd was asked for")
+
+
+def offer(request: ConvDesc, engine: Engine) -> Offer:
+    desc = resolve_data(request).resolve()
+    _check(desc)
+    forwards = _forward_requests(desc)
+    prepared = request.weights.is_any or isinstance(request.weights.appendix, PackedPhases)
+    nested = [_nested(forward, engine, prepared) for forward in forwards]
+    offsets = [0] * len(nested)
+    if prepared:
+        plain, buffer, packings = desc.weights.with_appendix(None), Layout(), []
+        buffer.reserve(plain.nbytes)
+        for index, (forward, pd) in enumerate(zip(forwards, nested)):
+            if pd.name != "constant":
+                offsets[index] = buffer.reserve(pd.weights.nbytes)
+                packings.append(Packing(forward.weights, pd.weights, offsets[index]))
+        appendix = PackedPhases(tuple(packings), buffer.nbytes // plain.numpy_dtype.itemsize)
+        if request.weights.is_any:
+            desc = desc.replace(weights=plain.with_appendix(appendix))
+        elif request.weights.appendix != appendix:  # Packed for another problem.
+            nested, offsets = [_nested(each, engine, False) for each in forwards], [0] * len(nested)
+
+    def schedule() -> Schedule:
+        moves = ({WEIGHTS.array: WEIGHTS.moved(offset)} for offset in offsets)
+        steps = [step for pd, move in zip(nested, moves) for step in pd.schedule.rebound(move)]
+        return Schedule(steps, max(pd.schedule.shared_bytes for pd in nested))
+
+    return Offer(desc, sum(pd.cycles for pd in nested), schedule=schedule, nested=tuple(nested))

@@ -1,0 +1,156 @@
+"""The splits' partial sums in shared scratch, and the steps that turn them into the gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import BIAS, DST, SRC, WEIGHTS, Addressing, Forward, data_ref, forward_view
+from nbdnn.dispatch.offer import Skip
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.reorder_plan import reorder_steps
+from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.runtime.memory import LINE_BYTES, Layout
+from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
+from nbdnn.runtime.spec import NO_CALL, Call, Spec
+from nbdnn.simd.shape import Shape
+
+WIDE = np.dtype(np.float64)
+ITEM_SIZE = 4096
+# Enough items for many threads, whose number must not shape the sums.
+_WANTED_ITEMS = 32
+_MOST_SPLITS, _MOST_BYTES = 64, 16 << 20
+# Fewer outputs than this would not repay a split's share of the final sum.
+_LEAST_SPLIT_PIXELS = 768
+
+
+def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
+    """The request as its forward convolution, with diff_dst for dst."""
+    if request.attributes.post_ops:
+        raise Skip(f"takes no post-ops, got {request.attributes}")
+    if request.weights.is_any:
+        request = request.replace(weights=request.weights.with_layout("abx"))
+    view = forward_view(request, algorithm)
+    if view.dtype.kind != "f":
+        raise Skip(f"needs floats, got {request.src.dtype}")
+    return view
+
+
+def mirrored(view: Forward, axes: Sequence[Axis] | None = None) -> Forward:
+    """A view whose src is diff_dst, for the code that stages src."""
+    d, h, w = axes or (Axis(axis.dst, axis.dst) for axis in view.axes)
+    desc = view.desc.replace(src=view.desc.dst)
+    return replace(view, desc=desc, src=view.dst, ic=view.oc, d=d, h=h, w=w)
+
+
+def split_count(view: Forward, layout: MemoryDesc, units: int, parts: int, wanted: int = 1) -> int:
+    """How many splits to cut `parts` parts of the outputs into, given `units` items for each."""
+    most = min(
+        _MOST_SPLITS, parts, _MOST_BYTES // layout.nbytes, view.pixels // _LEAST_SPLIT_PIXELS
+    )
+    splits = max(1, min(most, max(wanted, ceil_div(_WANTED_ITEMS, units))))
+    return splits - splits % 2 if splits > 1 else 1
+
+
+class BiasPlan(NamedTuple):
+    dst: Addressing
+
+
+@dataclass(frozen=True)
+class BiasSpec(Spec):
+    """Called as `(diff_dst, box, channels, sums)`; adds a box of diff_dst to each channel's sum."""
+
+    factory = "nbdnn.conv.gradients.partials_kernel:bias_kernel"
+    vector: Shape
+    along_channels: bool
+    gathers: bool
+
+
+class Splits(NamedTuple):
+    """What every kernel's plan says of the partial sums. The bias's are always f64."""
+
+    size: int
+    has_bias: bool
+    bias_size: int
+    add_bias: Call
+
+
+class TotalPlan(NamedTuple):
+    size: int
+    pitch: int
+    splits: int
+
+
+@dataclass(frozen=True)
+class TotalSpec(Spec):
+    """Adds up the splits. If it `watches`, a total that is not finite asks for the fallback."""
+
+    factory = "nbdnn.conv.gradients.partials_kernel:total_kernel"
+    partial: Shape
+    dtype: np.dtype
+    watches: bool
+
+
+@dataclass(frozen=True)
+class Partials:
+    """Each split has the weights' gradient in `layout`, but of type `dtype`."""
+
+    view: Forward
+    engine: Engine
+    layout: MemoryDesc
+    dtype: np.dtype
+    splits: int
+
+    @property
+    def _size(self) -> int:
+        return round_up(self.layout.size, LINE_BYTES)
+
+    @property
+    def _vector(self) -> Shape:
+        return Shape(self.view.dtype, 1, 1, self.engine.target.lanes(self.view.dtype.itemsize))
+
+    def record(self) -> Splits:
+        view, has_bias = self.view, self.view.desc.bias is not None
+        along_channels = view.dst.contiguous == "channels"
+        spec = BiasSpec(self._vector, along_channels, view.dst.contiguous == "nothing")
+        call = Call(spec, BiasPlan(view.dst)) if has_bias else NO_CALL
+        return Splits(self._size, has_bias, round_up(view.groups * view.oc, LINE_BYTES), call)
+
+    def _total(self, size: int, pitch: int, dtype: np.dtype, watches: bool, *refs: Ref) -> Step:
+        spec = TotalSpec(replace(self._vector, dtype=dtype), self.view.dtype, watches)
+        threads = self.engine.threads_for(size * self.splits / 4)
+        call = Call(spec, TotalPlan(size, pitch, self.splits))
+        return Step(call, ceil_div(size, ITEM_SIZE), threads, 0, list(refs))
+
+    def schedule(
+        self,
+        call: Call,
+        items: int,
+        cycles: float,
+        scratch_bytes: int,
+        fallback: Schedule | None = None,
+    ) -> Schedule:
+        """Around a kernel that takes `(src, diff_dst, partial sums, partial sums of the bias)`."""
+        view, desc, shared, record = self.view, self.view.desc, Layout(), self.record()
+        sums = totals = Ref(SHARED, shared.reserve(self.splits * record.size * self.dtype.itemsize))
+        bias_sums = Ref(SHARED, shared.reserve(self.splits * record.bias_size * WIDE.itemsize))
+        if self.dtype != view.dtype:
+            totals = Ref(SHARED, shared.reserve(self.layout.nbytes))
+        refs = [data_ref(SRC, desc.src), data_ref(DST, desc.dst), sums, bias_sums]
+        steps = [Step(call, items, self.engine.threads_for(cycles), scratch_bytes, refs)]
+        if self.splits > 1 or totals != sums or fallback:
+            steps.append(
+                self._total(self.layout.size, record.size, self.dtype, bool(fallback), sums, totals)
+            )
+        if desc.bias:
+            refs = [bias_sums, data_ref(BIAS, desc.bias)]
+            steps.append(self._total(desc.bias.shape[0], record.bias_size, WIDE, False, *refs))
+        steps += reorder_steps(self.layout, view.weights, totals, WEIGHTS, self.engine)
+        if not fallback:
+            return Schedule(steps, shared.nbytes)
+        steps += [step._replace(is_fallback=True) for step in fallback.steps]
+        return Schedule(steps, max(shared.nbytes, fallback.shared_bytes))

@@ -1,0 +1,106 @@
+"""The kernels of `partials.py`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from nbdnn.conv.gradients.partials import (
+    ITEM_SIZE,
+    WIDE,
+    BiasPlan,
+    BiasSpec,
+    Splits,
+    TotalPlan,
+    TotalSpec,
+)
+from nbdnn.conv.parts.boxes_kernel import Box, Range
+from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.record_types import WORDS, view
+from nbdnn.simd import tile
+from nbdnn.simd.index import divide, least
+from nbdnn.simd.magnitude import highest, raise_peak
+from nbdnn.simd.shuffle import unfold
+from nbdnn.simd.values import WORD, Pointer
+
+
+@njit
+def start_bias(splits: Splits, sums: Pointer, split: int, channels: Range) -> Any:
+    """A split's sums for the bias, with those of these channels zeroed."""
+    sums += split * splits.bias_size
+    for channel in range(channels[0], channels[1]):
+        view(WORDS, sums, 0)[channel] = 0
+    return sums
+
+
+def bias_kernel(spec: BiasSpec) -> Entry:
+    vector, lanes, gathers = spec.vector, spec.vector.lanes, spec.gathers
+    wide = replace(vector, dtype=WIDE)
+    folded = replace(wide, fold=lanes)
+
+    def along_channels(
+        plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer
+    ) -> None:
+        (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
+        channel, stop = channels
+        while channel < stop:
+            block, within = divide(channel, plan.dst.block)
+            count = least(lanes, least(plan.dst.block - within, stop - channel))
+            mask, total, step = (
+                tile.lane_mask(vector, 0, count),
+                tile.load(wide, sums + channel, count),
+                plan.dst.w,
+            )
+            for n in range(n0, n1):
+                for d in range(d0, d1):
+                    for h in range(h0, h1):
+                        row = dst + block * plan.dst.block_stride + within + n * plan.dst.n
+                        row += d * plan.dst.d + h * plan.dst.h
+                        for w in range(w0, w1):
+                            total += tile.convert(tile.load(vector, row + w * step, mask), wide)
+            tile.store(total, sums + channel, count)
+            channel += count
+
+    def along_width(plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer) -> None:
+        (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
+        for channel in range(channels[0], channels[1]):
+            block, within = divide(channel, plan.dst.block)
+            total = tile.load(folded, sums + channel, 1)
+            for n in range(n0, n1):
+                for d in range(d0, d1):
+                    for h in range(h0, h1):
+                        row = dst + block * plan.dst.block_stride + within * plan.dst.c
+                        row += n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
+                        for w in range(w0, w1, lanes):
+                            if gathers:
+                                values = tile.load(vector, row + w * plan.dst.w, w1 - w, plan.dst.w)
+                            else:
+                                values = tile.load(vector, row + w, w1 - w)
+                            total += tile.convert(values, wide)
+            tile.store(unfold(total), sums + channel, 1)
+
+    span = (int, int)
+    kernel = njit(along_channels if spec.along_channels else along_width)
+    return Entry(kernel, (BiasPlan, vector.dtype, (span,) * 4, span, WIDE))
+
+
+def total_kernel(spec: TotalSpec) -> Entry:
+    partial, lanes, watches = spec.partial, spec.partial.lanes, spec.watches
+    wide, result = replace(partial, dtype=WIDE), replace(partial, dtype=spec.dtype)
+    largest = float(np.finfo(spec.dtype).max)
+
+    @njit
+    def total(plan: TotalPlan, item: int, scratch: Any, sums: Pointer, totals: Pointer) -> int:
+        peak, stop = tile.zeros(result), least((item + 1) * ITEM_SIZE, plan.size)
+        for i in range(item * ITEM_SIZE, stop, lanes):
+            acc, mask = tile.zeros(wide), tile.lane_mask(partial, 0, stop - i)
+            for split in range(plan.splits):
+                acc += tile.convert(tile.load(partial, sums + split * plan.pitch + i, mask), wide)
+            narrowed = tile.convert(acc, result)
+            tile.store(narrowed, totals + i, mask)
+            peak = raise_peak(peak, narrowed)
+        return watches * (not highest(peak) <= largest)
+
+    return Entry(total, (TotalPlan, int, WORD, partial.dtype, spec.dtype))

@@ -1,0 +1,93 @@
+"""The kernel side of `inputs.py`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from nbdnn.conv.parts.boxes_kernel import Range
+from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
+from nbdnn.conv.winograd.records import Inputs, Strip, Tiling
+from nbdnn.conv.winograd.strips_kernel import wanted_windows, window
+from nbdnn.conv.winograd.transform import Guard
+from nbdnn.runtime.frontend import njit
+from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.simd.index import divide
+from nbdnn.simd.shape import Shape
+from nbdnn.simd.values import Pointer
+
+STRIPS = Table(Strip)
+
+
+def input_functions(vector: Shape) -> tuple[Any, Any]:
+    """Functions that stage some tiles of a strip, and that transform a block of strips."""
+    data = Table(vector.dtype)
+
+    @njit
+    def stage_tiles(
+        tiling: Tiling,
+        inputs: Inputs,
+        scratch: Any,
+        image: Pointer,
+        channels: Range,
+        part: Any,
+        tiles: int,
+    ) -> Any:
+        staged, staging, dilation = (
+            view(data, scratch, inputs.staged),
+            inputs.staging,
+            tiling.w.axis.dilation,
+        )
+        (d, h, w), (depth, height, width) = part
+        columns = 1
+        if tiling.across_phases:
+            # Each column of the tiles is a stretch of the row; with all phases, the stretches join.
+            if tiles * staging.step.w == dilation:
+                width = tiles * tiling.w.span
+            else:
+                columns, width = tiling.w.span, tiles
+        extent, has_tail = (depth, height, width), channels[1] - channels[0] < inputs.pitch
+        if has_tail | (columns > 1) | (not is_inside(staging, (d, h, w), extent)):
+            clear(vector, staged, inputs.staged_size)
+        for column in range(columns):
+            origin, place = (d, h, w + column * dilation), staged + column * inputs.staged_column
+            stage(staging, image, origin, extent, channels[0], channels[1], place)
+        return staged
+
+    @njit
+    def transform_tiles(
+        tiling: Tiling,
+        inputs: Inputs,
+        scratch: Any,
+        strip: Any,
+        src: Pointer,
+        channels: Range,
+        scales: Pointer,
+    ) -> None:
+        layout, diverted = inputs.staging.src, view(WORDS, scratch, inputs.diverted)
+        v, peaks = view(data, scratch, inputs.v), view(data, scratch, inputs.peaks)
+        planes = view(data, scratch, inputs.planes)
+        block, within = divide(channels[0], layout.block)
+        in_place = inputs.reads_in_place * (channels[1] - channels[0] == inputs.pitch)
+        while strip.tiles:
+            image = src + strip.n * layout.n
+            origin, extent = window(tiling, strip, 0, strip.tiles)
+            if in_place and is_inside(inputs.staging, origin, extent):
+                transform = inputs.from_src
+                step = tiling.tile_step * tiling.w.axis.stride * layout.w
+                pixels = image + block * layout.block_stride + within + origin[0] * layout.d
+                pixels += origin[1] * layout.h + origin[2] * layout.w
+            else:
+                transform, step = inputs.from_staged, inputs.staged_tile
+                pixels = stage_tiles(
+                    tiling, inputs, scratch, image, channels, (origin, extent), strip.tiles
+                )
+            for index in range(strip.tiles):
+                tile = strip.first_tile + index
+                windows = wanted_windows(tiling, strip, index) if inputs.checks_windows else 0
+                points, guard = v + tile * inputs.v_tile, Guard(scales, windows, peaks + tile)
+                diverted[tile] = transform(
+                    pixels + index * step, points, inputs.pitch, planes, guard
+                )
+            strip += 1
+
+    return stage_tiles, transform_tiles
