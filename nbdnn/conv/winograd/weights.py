@@ -30,9 +30,13 @@ _CYCLES_PER_VECTOR = 3
 
 
 def safe_range(dtype: np.dtype) -> tuple[float, float]:
-    """The magnitudes that transforms and long sums cannot drive out of the normal range."""
-    limits = np.finfo(dtype)
-    return float(limits.smallest_normal) * 2**30, float(limits.max) / 2**40
+    """The magnitudes that transforms and long sums cannot drive out of the normal range.
+
+    The range is so narrow that the quotient of its ends is normal too: if a tile's peak and its
+    products lie within it, so that the guard lets it pass, the weights did not underflow in U.
+    """
+    smallest = float(np.finfo(dtype).smallest_normal) ** 0.5 * 2**4
+    return smallest, 1 / smallest
 
 
 class ScalesPlan(NamedTuple):
