@@ -1,4 +1,4 @@
-"""The product kernel's hot loop is multiply-adds on whole registers, with no vector spills."""
+"""The kernels' hot loops are multiply-adds on whole registers, with no vector spills."""
 
 import re
 
@@ -9,7 +9,10 @@ import nbdnn
 from nbdnn.conv.parts.product import ProductSpec, choose_tile
 from nbdnn.runtime.backend import assembly
 from nbdnn.simd.targets import Target, find_target
+from tests.support.cases import Case, Shape
 
+# Without a frame pointer, rbp is an ordinary register.
+SPILL = r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm"
 SVE_256 = Target(
     "sve256",
     "aarch64",
@@ -37,9 +40,7 @@ def check_hot_loops(target, dtype, multiply_add, spill):
 def test_x86(name, register, dtype):
     if name not in nbdnn.available_targets():
         pytest.skip(f"this CPU lacks {name}")
-    # Without a frame pointer, rbp is an ordinary register.
-    spill = r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm"
-    check_hot_loops(find_target(name), dtype, rf"vfmadd\d+p[sd]\t.*%{register}", spill)
+    check_hot_loops(find_target(name), dtype, rf"vfmadd\d+p[sd]\t.*%{register}", SPILL)
 
 
 def test_a_new_row_of_data_gives_sve_code():
@@ -48,3 +49,26 @@ def test_a_new_row_of_data_gives_sve_code():
     )
     acc = choose_tile(SVE_256, np.dtype("float32"), 64, 16, False)
     assert "\tfmla\tz" in assembly(ProductSpec(acc, acc.dtype), SVE_256)
+
+
+@pytest.mark.parametrize(
+    ("implementation", "shape", "layout"),
+    [
+        ("depthwise", Shape(1, 1, (28, 28), (3, 3), 1, groups=32), "axb"),
+        ("filter", Shape(1, 1, (64, 64), (5, 5), 2), "abx"),
+    ],
+)
+@pytest.mark.parametrize(("name", "register"), [("avx512", "zmm"), ("avx2", "ymm")])
+def test_sliding_kernels(name, register, implementation, shape, layout):
+    if name not in nbdnn.available_targets():
+        pytest.skip(f"this CPU lacks {name}")
+    with nbdnn.use_target(name) as target:
+        offers = {pd.name: pd for pd in nbdnn.primitive_descs(Case(shape, (layout, layout)).desc)}
+    spec = offers[implementation].schedule.steps[0].call.plan.sweep.kernel
+    blocks = re.split(r"(?m)^\.?LBB\w+:\n|^\tj\w+\t.*\n", assembly(spec, target))
+    counts = [len(re.findall(rf"vfmadd\d+ps\t.*%{register}", block)) for block in blocks]
+    # Each input is tested for padding, so a block is one input meeting all the taps that use it.
+    assert max(counts) >= spec.line.taps
+    assert sum(counts) >= spec.line.acc.rows * spec.line.taps
+    for block, count in zip(blocks, counts):
+        assert not (count and re.search(SPILL, block)), block
