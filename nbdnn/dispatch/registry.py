@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
+from math import isnan
+from numbers import Real
 from typing import NamedTuple
 
 from nbdnn.dispatch.cache import forget_all, forgettable
@@ -57,8 +59,12 @@ def register(kind: str, name: str) -> Callable[[Implementation], Implementation]
     It replaces any implementation of the same name, so a notebook cell can be run again.
     """
     _list(kind)
+    if not isinstance(name, str):
+        raise TypeError(f"name is {name!r}; expected a string")
 
     def add(implementation: Implementation) -> Implementation:
+        if not callable(implementation):
+            raise TypeError(f"implementation {name!r} is {implementation!r}; expected a function")
         _lists[kind] = {name: implementation} | _lists[kind] | {name: implementation}
         forget_all()
         return implementation
@@ -92,7 +98,22 @@ def search(request: Request, engine: Engine, exclude: tuple[str, ...] = ()) -> S
 
 def _check_offer(name: str, request: Request, offer: Offer) -> None:
     if not isinstance(offer, Offer):
-        raise TypeError(f"implementation {name!r} returned {offer!r}; expected an Offer or a Skip")
+        raise TypeError(
+            f"implementation {name!r} returned {offer!r}; expected it to return an Offer, "
+            "or to raise Skip"
+        )
+    # NaN would leave the other offers out of order.
+    if not isinstance(offer.cycles, float | Real) or isnan(offer.cycles):
+        raise TypeError(
+            f"implementation {name!r} offers cycles={offer.cycles!r}; expected a number"
+        )
+    if not callable(work := offer.schedule if offer.run is None else offer.run):
+        raise TypeError(f"implementation {name!r} offers {work!r} as its work; expected a function")
+    if not hasattr(offer.desc, "arguments") or list(offer.desc.arguments) != [*request.arguments]:
+        raise TypeError(
+            f"implementation {name!r} offers desc={offer.desc!r}; expected the request with its "
+            "layouts resolved, as desc.resolve() gives"
+        )
     resolved = offer.desc.arguments
     for role, asked in request.arguments.items():
         if resolved[role].is_any or not (asked.is_any or asked == resolved[role]):

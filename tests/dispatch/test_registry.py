@@ -90,8 +90,13 @@ def test_explain_shows_the_choice_and_each_skip(register, target):
         lambda desc: None,
         lambda desc: Offer(desc, 0, run=print),
         lambda desc: Offer(desc.resolve().replace(src=desc.src.with_layout("abx")), 0, run=print),
+        lambda desc: Offer(desc.resolve, 0, run=print),
+        lambda desc: Offer(desc.resolve().replace(bias=None), 0, run=print),
+        lambda desc: Offer(desc.resolve(), None, run=print),
+        lambda desc: Offer(desc.resolve(), float("nan"), run=print),
+        lambda desc: Offer(desc.resolve(), 0, run=X),
     ],
-    ids=["no offer", "leaves any", "changes a layout"],
+    ids=["none", "any", "new layout", "no desc", "no bias", "no cost", "NaN cost", "no function"],
 )
 def test_faulty_offers_are_named(register, answer):
     register(lambda desc, engine: answer(desc))
@@ -123,3 +128,7 @@ def test_unknown_kinds_and_names():
         nbdnn.register("fft", "mine")
     with pytest.raises(ValueError, match="name is 'mine'"):
         nbdnn.unregister(KIND, "mine")
+    with pytest.raises(TypeError, match="name is <function"):
+        nbdnn.register(KIND, sevens)
+    with pytest.raises(TypeError, match="implementation 'mine' is None"):
+        nbdnn.register(KIND, "mine")(None)
