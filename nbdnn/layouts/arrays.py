@@ -11,6 +11,12 @@ import numpy as np
 from nbdnn.layouts.dtypes import type_name
 
 
+def class_name(value: Any) -> str:
+    """For errors. It has the package, since PyTorch and others have a `Tensor` too."""
+    package = type(value).__module__.partition(".")[0]
+    return type(value).__name__ if package == "builtins" else f"{package}.{type(value).__name__}"
+
+
 def as_array(value: Any, argument: str) -> np.ndarray:
     """A NumPy view of an array, a DLPack object or nested lists of real numbers."""
     if type(value) is not np.ndarray:
@@ -24,7 +30,7 @@ def as_array(value: Any, argument: str) -> np.ndarray:
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(
-                f"{argument} is a {type(value).__name__} that cannot be read as an array: {error}"
+                f"{argument} is a {class_name(value)} that cannot be read as an array: {error}"
             ) from error
     type_name(value.dtype, argument)
     return value

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
-from nbdnn.layouts.arrays import addressable, as_array, ascending, is_addressable
+from nbdnn.layouts.arrays import addressable, as_array, ascending, class_name, is_addressable
 from nbdnn.layouts.memory_desc import MemoryDesc, describe, integers
 from nbdnn.layouts.reorder_plan import reorder_steps
 from nbdnn.layouts.tags import Tag
@@ -103,7 +103,9 @@ def as_tensor(value: Any, argument: str) -> Tensor:
 def as_writable_tensor(value: Any, argument: str) -> Tensor:
     """A tensor that shares the memory of `value`, or an error if results would not reach it."""
     if not isinstance(value, (Tensor, np.ndarray)):
-        raise TypeError(f"{argument} is a {type(value).__name__}; expected a NumPy array or Tensor")
+        raise TypeError(
+            f"{argument} is a {class_name(value)}; expected a NumPy array or an nbdnn.Tensor"
+        )
     if isinstance(value, np.ndarray) and not is_addressable(value.strides, value.dtype):
         raise ValueError(
             f"{argument} has type {value.dtype} and strides {value.strides}; "

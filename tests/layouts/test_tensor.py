@@ -36,3 +36,9 @@ def test_numpy_and_pickle_give_the_logical_array_back(layout):
 def test_a_blocked_tensor_has_no_view():
     with pytest.raises(ValueError, match="blocked"):
         np.asarray(reorder(X, "nChw4c"), copy=False)
+
+
+def test_another_packages_tensor_is_told_apart():
+    foreign = type("Tensor", (), {"__module__": "torch.tensors"})()
+    with pytest.raises(TypeError, match=r"out is a torch\.Tensor; expected .* nbdnn\.Tensor"):
+        reorder(X, "nhwc", out=foreign)
