@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from benchmarks import peers
 from nbdnn.cli.operands import make_operands
@@ -50,4 +50,5 @@ class Peer:
         return Entry(run, self.name) if run else None
 
 
-Entrant = Ours | Peer
+class Entrant(Protocol):
+    def enter(self, problem: Problem) -> Entry | None: ...

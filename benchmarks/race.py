@@ -6,10 +6,12 @@ import argparse
 import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from benchmarks import measure, peers
 from benchmarks.child import run_in_child
-from benchmarks.entrants import Ours, Peer
+from benchmarks.entrants import Entrant, Ours, Peer
+from benchmarks.training import DIRECTIONS, OurGradient, PeerGradient
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.info import describe_setting
 from nbdnn.cli.options import add_convolution_options
@@ -23,6 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("problems", nargs="+", metavar="SUITE|PROBLEM", help=f"{suites}, a file or a problem")
     add("--peers", default="onednn", help=f"any of {','.join(peers.NAMES)} (default: onednn)")
     add_convolution_options(parser)
+    add("--dir", choices=DIRECTIONS, help="time this plain function instead of forward")
     add("--plain", action="store_true", help="time convolution() on NCHW, not a prepared layer")
     add("--chain", action="store_true", help="time all layers in a row, so that weights are cold")
     add("--seconds", type=float, metavar="S", help="per layer (default: 0.25) or chain (2)")
@@ -35,16 +38,31 @@ def run(options: argparse.Namespace) -> int:
     if unknown := [name for name in names if name not in peers.NAMES]:
         raise ValueError(f"unknown peer {unknown[0]!r}; expected any of {', '.join(peers.NAMES)}")
     ours = Ours(options.alg, "nchw" if options.plain else options.layout, options.dt, options.plain)
-    job = functools.partial(_race, layers, ours, names, options.chain, options.seconds)
+    for name in names * bool(options.dir):
+        if f"{name}-{options.dir}" not in peers.OTHER_DIRECTIONS:
+            raise ValueError(
+                f"no peer {name} for {options.dir}; expected {list(peers.OTHER_DIRECTIONS)}"
+            )
+    job = functools.partial(_race, layers, ours, names, options.dir, options.chain, options.seconds)
     return run_in_child(job, options.threads, options.target)
 
 
 def _race(
-    layers: Sequence[Layer], ours: Ours, names: Sequence[str], chain: bool, seconds: float | None
+    layers: Sequence[Layer],
+    forward: Ours,
+    names: Sequence[str],
+    direction: str | None,
+    chain: bool,
+    seconds: float | None,
 ) -> int:
-    rivals = [Peer(name) for name in names if peers.load(name)]
-    call = "plain" if ours.plain else "prepared"
-    print(f"{describe_setting()}, {ours.dt}, {ours.layout}, {call}, {ours.algorithm}")
+    rivals: list[Any] = [
+        PeerGradient(name, direction) if direction else Peer(name)
+        for name in names
+        if peers.load(name)
+    ]
+    ours = OurGradient(direction, forward.algorithm, forward.layout) if direction else forward
+    call = direction or ("plain" if forward.plain else "prepared")
+    print(f"{describe_setting()}, {forward.dt}, {ours.layout}, {call}, {ours.algorithm}")
     print(f"A ratio is the peer's f32 time over ours. {', '.join(peers.loaded_versions())}")
     table = LayerTable(layers, [peer.name for peer in rivals])
     table.print_headings()
@@ -69,14 +87,14 @@ def _race(
 
 
 def _finish_row(
-    table: LayerTable, timing: measure.Timing, ours: Ours, rivals: Sequence[Peer]
+    table: LayerTable, timing: measure.Timing, ours: Entrant, rivals: Sequence[Peer]
 ) -> None:
     ratios = [_format_ratio(timing.ratio(peer, ours)) for peer in rivals]
     table.finish_row(timing.implementation, timing.seconds[ours], timing.operations, ratios)
 
 
 def _print_summary(
-    table: LayerTable, timings: Sequence[measure.Timing], ours: Ours, rivals: Sequence[Peer]
+    table: LayerTable, timings: Sequence[measure.Timing], ours: Entrant, rivals: Sequence[Peer]
 ) -> None:
     table.start_row("total, with repeats")
     table.finish_row(

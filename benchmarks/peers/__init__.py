@@ -31,6 +31,12 @@ IMAGE_FILTERS = {
     "opencv": "opencv.prepare",
 }
 NAMES = NETWORK_LIBRARIES | IMAGE_FILTERS
+OTHER_DIRECTIONS = {
+    "onednn-backward_data": "onednn.prepare_backward_data",
+    "onednn-backward_weights": "onednn.prepare_backward_weights",
+    "torch-deconvolution": "torch.prepare_deconvolution",
+    "torch-nxc-deconvolution": "torch.prepare_deconvolution_channels_last",
+}
 
 _versions: set[str] = set()
 
@@ -39,7 +45,7 @@ _versions: set[str] = set()
 def load(name: str) -> Prepare | None:
     """The peer, or `None`, with a warning, if its library is not installed."""
     _disable_telemetry()
-    module_name, function = NAMES[name].split(".")
+    module_name, function = (NAMES | OTHER_DIRECTIONS)[name].split(".")
     try:
         module = importlib.import_module(f"{__name__}.{module_name}")
     except ImportError as error:

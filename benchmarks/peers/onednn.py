@@ -6,10 +6,11 @@ import ctypes
 import os
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
-from nbdnn.cli.operands import Operands, padding_pair
+from nbdnn.cli.operands import Operands, padding_pair, random_array
 from nbdnn.cli.timing import Runner
 
 try:
@@ -26,10 +27,11 @@ _ENGINE_CPU = 1
 _STREAM_IN_ORDER = 1
 _F32 = 3
 _FORMAT_TAG_ANY = 1
-_FORWARD_INFERENCE = 96
+_FORWARD_TRAINING, _FORWARD_INFERENCE = 64, 96
 _CONVOLUTION_AUTO = 3
 _QUERY_EXEC_ARG_MD = 255
 _ARG_SRC, _ARG_DST, _ARG_WEIGHTS, _ARG_BIAS = 1, 17, 33, 41
+_DIFF = 128
 _MAX_DIMS = 12
 _MEMORY_ALLOCATE = ctypes.c_void_p(-1)
 
@@ -73,27 +75,32 @@ _engine = _Object("engine", "engine_create", _ENGINE_CPU, ctypes.c_size_t(0))
 _stream = _Object("stream", "stream_create", _engine, _STREAM_IN_ORDER)
 
 
-def prepare(operands: Operands) -> Runner:
+def prepare(operands: Operands, direction: str = "forward") -> Runner:
     problem, src, weights, bias = operands
     if problem.groups > 1:
         weights = weights.reshape(problem.groups, -1, *weights.shape[1:])
     left, right = zip(*map(padding_pair, problem.axes))
-    descriptor = _Object(
-        "primitive_desc",
-        "convolution_forward_primitive_desc_create",
-        _engine,
-        _FORWARD_INFERENCE,
-        _CONVOLUTION_AUTO,
-        *map(_any_layout, (src.shape, weights.shape, bias.shape, problem.dst_shape)),
-        _dims(axis.stride for axis in problem.axes),
-        _dims(axis.dilation - 1 for axis in problem.axes),
-        _dims(left),
-        _dims(right),
-        None,
-    )
-    inputs = {_ARG_SRC: src, _ARG_WEIGHTS: weights, _ARG_BIAS: bias}
+    x, w, b, y = map(_any_layout, (src.shape, weights.shape, bias.shape, problem.dst_shape))
+    strides = _dims(axis.stride for axis in problem.axes)
+    window = strides, _dims(axis.dilation - 1 for axis in problem.axes), _dims(left), _dims(right)
+
+    def describe(name: str, *arguments: object) -> _Object:
+        creator = f"convolution_{name}_primitive_desc_create"
+        return _Object("primitive_desc", creator, _engine, *arguments, None)
+
+    mode = _FORWARD_INFERENCE if direction == "forward" else _FORWARD_TRAINING
+    descriptor = forward = describe("forward", mode, _CONVOLUTION_AUTO, x, w, b, y, *window)
+    inputs, outputs = {_ARG_SRC: src, _ARG_WEIGHTS: weights, _ARG_BIAS: bias}, [_ARG_DST]
+    if direction != "forward":
+        inputs = {_DIFF + _ARG_DST: random_array(problem.dst_shape, seed=3)}
+        if direction == "backward_data":
+            inputs[_ARG_WEIGHTS], outputs, tensors = weights, [_DIFF + _ARG_SRC], [x, w, y]
+        else:
+            inputs[_ARG_SRC], tensors = src, [x, w, b, y]
+            outputs = [_DIFF + _ARG_WEIGHTS, _DIFF + _ARG_BIAS]
+        descriptor = describe(direction, _CONVOLUTION_AUTO, *tensors, *window, forward)
     memories = {}
-    for role in (*inputs, _ARG_DST):
+    for role in (*inputs, *outputs):
         layout = ctypes.c_void_p(
             _library.dnnl_primitive_desc_query_md(descriptor, _QUERY_EXEC_ARG_MD, role)
         )
@@ -101,6 +108,10 @@ def prepare(operands: Operands) -> Runner:
         if role in inputs:
             _fill(memories[role], layout, inputs[role])
     return _Execution(descriptor, memories).run
+
+
+prepare_backward_data = partial(prepare, direction="backward_data")
+prepare_backward_weights = partial(prepare, direction="backward_weights")
 
 
 def _fill(memory: _Object, layout: ctypes.c_void_p, array: np.ndarray) -> None:

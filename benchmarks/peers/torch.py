@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from nbdnn.cli.operands import Operands, padding_pair, window_keywords
+from nbdnn.cli.operands import Operands, padding_pair, random_array, window_keywords
 from nbdnn.cli.timing import Runner
 
 VERSION = f"PyTorch {torch.__version__}"
@@ -30,3 +30,17 @@ def prepare_channels_last(operands: Operands) -> Runner:
     return prepare(
         operands, _CHANNELS_LAST.get(len(operands.problem.axes), torch.contiguous_format)
     )
+
+
+def prepare_deconvolution(operands: Operands, channels_last: bool = False) -> Runner:
+    """The transpose of a problem that is padded alike on both sides."""
+    problem, rank = operands.problem, len(operands.problem.axes)
+    order = _CHANNELS_LAST.get(rank) if channels_last else None
+    arrays = random_array(problem.dst_shape, seed=3), operands.weights
+    tensors = (
+        torch.from_numpy(a).clone(memory_format=order or torch.contiguous_format) for a in arrays
+    )
+    return partial(getattr(torch, f"conv_transpose{rank}d"), *tensors, **window_keywords(problem))
+
+
+prepare_deconvolution_channels_last = partial(prepare_deconvolution, channels_last=True)

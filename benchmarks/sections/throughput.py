@@ -9,6 +9,7 @@ from benchmarks.choices import draw_settings, time_implementations
 from benchmarks.entrants import Entrant, Ours, Peer
 from benchmarks.figures import Figure, ratio_figure
 from benchmarks.measure import Timing, summed_ratio
+from benchmarks.training import OurGradient, PeerGradient
 
 _OURS, _PLAIN = Ours(), Ours(plain=True)
 _ONEDNN = Peer("onednn")
@@ -19,6 +20,16 @@ _NETWORK_GOALS = {
     "resnet18": 1.7,
     "resnet50": 1.2,
     "mobilenet_v2": 1.05,
+}
+_BACKWARD_GOALS = {  # The batch size, and the ratio.
+    "vgg16": (2, 2.3),
+    "unet2d": (2, 2.3),
+    "unet3d": (2, 2.5),
+    "resnet18": (8, 1.8),
+    "resnet50": (8, 1.25),
+    "mobilenet_v2": (8, 1.25),
+    "depthwise": (8, 3),
+    "odd": (8, 3),
 }
 _LAYER_SECONDS = 0.12  # About seven turns each for two entrants on a short layer.
 _CHAIN_SECONDS = 1.0
@@ -78,6 +89,31 @@ def direct(at_least: float) -> Iterator[Figure]:
                 yield ratio_figure(f"{suite}, batch {mb}", ratio, at_least, column=ours.layout)
 
 
+def backward(direction: str) -> Iterator[Figure]:
+    ours, peer = OurGradient(direction), PeerGradient("onednn", direction)
+    for suite, (mb, goal) in _BACKWARD_GOALS.items():
+        timings = _time(suite, ours, peer, mb=mb)
+        if suite == "odd":
+            yield ratio_figure(
+                "odd, batch 8, geometric mean", measure.mean_ratio(timings, peer, ours), goal
+            )
+        else:
+            yield ratio_figure(f"{suite}, batch {mb}", summed_ratio(timings, peer, ours), goal)
+
+
+def deconvolution() -> Iterator[Figure]:
+    ours = OurGradient("deconvolution")
+    rivals = [PeerGradient(name, "deconvolution") for name in ("torch", "torch-nxc")]
+    timings = _time("deconvolution", ours, *rivals, mb=8)
+    for kind, title in {
+        "2x2": "2×2, stride 2",
+        "4x4": "4×4, stride 2",
+        "1d": "16 taps, stride 8",
+    }.items():
+        group = [timing for timing in timings if timing.label.startswith(kind)]
+        yield ratio_figure(title, min(summed_ratio(group, peer, ours) for peer in rivals), 1.5)
+
+
 def plain() -> Iterator[Figure]:
     for suite, goal in {"resnet50": 1.2, "vgg16": 2.3, "unet2d": 2.3}.items():
         yield ratio_figure(suite, _suite_ratio(suite, Peer("torch"), _PLAIN), goal)
@@ -99,7 +135,7 @@ def filters() -> Iterator[Figure]:
 
 def all_peers() -> Iterator[Figure]:
     rivals = [Peer(name) for name in peers.NETWORK_LIBRARIES if peers.load(name)]
-    for suite in measure.SUITES:
+    for suite in (*_NETWORK_GOALS, "depthwise", "odd"):
         timings = _time(suite, _OURS, *rivals)
         for peer in rivals:
             yield ratio_figure(suite, summed_ratio(timings, peer, _OURS), column=peer.name)

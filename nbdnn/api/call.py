@@ -25,7 +25,7 @@ from nbdnn.conv.geometry import check_bias
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
-from nbdnn.layouts.arrays import as_array, ascending
+from nbdnn.layouts.arrays import as_array, ascending, class_name
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, snapshot
@@ -81,7 +81,7 @@ class DataAxes:
 
 def as_out(out: Any) -> Operand:
     if not isinstance(out, Tensor | np.ndarray):
-        raise TypeError(f"out is a {type(out).__name__}; expected a NumPy array or a Tensor")
+        raise TypeError(f"out is a {class_name(out)}; expected a NumPy array or an nbdnn.Tensor")
     return out if isinstance(out, Tensor) else as_array(out, "out")
 
 

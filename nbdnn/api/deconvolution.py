@@ -35,7 +35,8 @@ def deconvolution(
     """Transposed convolution, as PyTorch's `conv_transpose1d`, `2d` and `3d`.
 
     `weights` is `(C, OC / groups, *kernel)`. `padding` is cut from the result, and `output_padding`
-    added to its far end; "same" multiplies each size by the stride. The rest is as in `convolution`.
+    added to its far end; "same" multiplies each size by the stride. The rest is as for
+    `convolution`.
     """
     options = (
         stride,

@@ -34,8 +34,8 @@ class WeightsCall:
                 options._replace(weights_shape=fitting), *shapes
             )
             raise ValueError(
-                f"weights_shape is {options.weights_shape}, which does not take src {given[0].shape} "
-                f"to diff_dst {given[1].shape}; expected "
+                f"weights_shape is {options.weights_shape}, which does not take src "
+                f"{given[0].shape} to diff_dst {given[1].shape}; expected "
                 + (f"{fitting}" if fits else "other arrays, stride, padding, dilation or groups")
             )
         product = default_type(given[0].dtype, given[1].dtype)

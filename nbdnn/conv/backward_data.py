@@ -1,6 +1,6 @@
 """Backward-data, and so deconvolution, as forward convolutions found by a nested search.
 
-    diff_src[n, g·IC + b, i] = Σ over a, and o and k with p(o, k) = i: diff_dst[n, g·OC + a, o] · wei[g, a, b, k]
+    diff_src[n, g·IC + b, i] = Σ over a, and p(o, k) = i: diff_dst[n, g·OC + a, o] · wei[g, a, b, k]
 
 The inputs at one remainder of the stride, a phase, are reached by evenly spaced taps only. So each
 phase is a stride-1 convolution of diff_dst with those taps flipped and oc and ic exchanged, which

@@ -28,7 +28,10 @@ class Search(NamedTuple):
     @property
     def best(self) -> PrimitiveDesc:
         if not self.accepted:
-            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.skipped)
+            names: dict[str, list[str]] = {}
+            for name, reason in self.skipped:
+                names.setdefault(reason, []).append(name)
+            reasons = "".join(f"\n  {', '.join(each)}: {reason}" for reason, each in names.items())
             raise UnimplementedError(f"no implementation takes {self.request}{reasons}")
         return self.accepted[0]
 

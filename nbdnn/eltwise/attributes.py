@@ -85,7 +85,7 @@ class Attributes:
 
     def __init__(self, post_ops: Iterable[PostOp | str] = ()) -> None:
         if isinstance(post_ops, str) or not isinstance(post_ops, Iterable):
-            raise TypeError(f"post_ops is {post_ops!r}; expected a list, such as [{post_ops!r}]")
+            raise TypeError(f"post_ops is {post_ops!r}; expected a list, such as ['relu']")
         chain = tuple(Eltwise(op) if isinstance(op, str) else op for op in post_ops)
         for op in chain:
             if not isinstance(op, PostOp):

@@ -127,7 +127,6 @@ def test_accuracy_in_float64(name, errors):
     assert {name: error for name, error in found.items() if not error <= 1e-13} == {}
 
 
-@pytest.mark.xfail(strict=True, reason="rounding follows a window's peak, whichever tap meets it")
 @pytest.mark.parametrize("large", ["src", "weights"])
 def test_large_values_that_meet_only_zeros(large):
     shape = Shape(16, 16, (27, 27), (3, 3)) if large == "src" else Shape(16, 16, (1, 99), (3, 3), 1)
@@ -173,3 +172,21 @@ def test_costs_ignore_the_thread_count(target, layout, weights):
             nbdnn.set_num_threads(threads)
             found.add(tuple((pd.name, pd.cycles, pd.weights) for pd in nbdnn.primitive_descs(desc)))
         assert len(found) == 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "filled", "masked"),
+    [
+        (Shape(32, 32, (62, 33), (3, 3)), np.s_[..., -1], np.s_[..., 2]),
+        (Shape(16, 16, (63, 63), (3, 3)), np.s_[..., -1, -1], np.s_[..., ::2, ::2]),
+        (Shape(16, 16, (3, 20, 20), (3, 3, 3)), np.s_[:, :, 2], np.s_[:, :, 2]),
+    ],
+    ids=["column", "corner", "slice"],
+)
+@pytest.mark.parametrize("fill", [-9999, 1e15])
+def test_fill_values_under_masked_taps(shape, filled, masked, fill):
+    src, weights, _ = shape.operands()
+    src[filled], weights[masked] = fill, 0
+    case = Case(shape, operands=(src, weights, None))
+    for pd in winograd.offers(case):
+        oracle.assert_convolves(case.run(pd), src, weights, **shape.window)

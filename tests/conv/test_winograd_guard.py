@@ -136,7 +136,6 @@ def test_every_tile_size(name):
     check(IMAGE, name, (2, 4, 5, 6))
 
 
-@pytest.mark.xfail(strict=True, reason="the guard sees only the largest weight over all outputs")
 def test_one_output_channel_of_subnormal_weights():
     src, weights, _ = spoiled(IMAGE, scaled(1e10, 1))
     weights[0] *= 1e-42

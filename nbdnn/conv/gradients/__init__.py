@@ -1,6 +1,6 @@
 """Backward-weights: the gradients of the weights and of the bias.
 
-    diff_wei[g, a, b, k] = Σ over n and in-range o: diff_dst[n, g·OC + a, o] · src[n, g·IC + b, p(o, k)]
+    diff_wei[g, a, b, k] = Σ over n and o: diff_dst[n, g·OC + a, o] · src[n, g·IC + b, p(o, k)]
 
 The outputs are cut into splits by the shape alone. Each item sums one split for some channels, and
 the splits are then added in order, so the thread count never changes the bits. `direct.py` skips

@@ -1,6 +1,7 @@
 """The weights' gradient by Winograd's algorithm, with the forward schemes transposed.
 
-    V = B·src per tile    Z = Aᵀ·diff_dst per tile    M[point] = V[point]ᵀ · Z[point]    diff_wei = Gᵀ·M
+    V = B·src and Z = Aᵀ·diff_dst, per tile
+    M[point] = V[point]ᵀ · Z[point]    diff_wei = Gᵀ·M
 
 All tiles add to the same sums, so one that the forward guard would divert does harm only if such
 tiles outweigh the others; then `direct.py` runs instead. It loses with few channels or few tiles.

@@ -76,7 +76,7 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
     def empty_m(plan: WinogradGradientPlan, scratch: Any, sums: Pointer, accumulate: bool) -> None:
         m, taps = view(data, scratch, plan.tables.m), view(data, scratch, plan.tables.taps)
         tap_size, planes = plan.chunk_ic * plan.columns, view(data, scratch, plan.inputs.planes)
-        plan.to_taps(m, taps, tap_size, planes, Guard(m, 0, m))
+        plan.to_taps(m, taps, tap_size, planes, Guard(m, m, 0, m))
         for i in range(0, plan.taps * tap_size, lanes):
             total = tile.convert(tile.load(vector, taps + i), wide)
             tile.store(total + tile.load(wide, sums + i) if accumulate else total, sums + i)
@@ -116,8 +116,10 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
         for block in range(first, stop):
             first_tile, stop_tile = take_part(plan.tiling.blocks, block)[1]
             list_strips(plan.tiling, first_tile, stop_tile, strips)
-            transform_tiles(plan.tiling, plan.inputs, scratch, strips, src, ic, ones)
-            transform_tiles(plan.dst_tiling, plan.gradients, scratch, strips, diff_dst, oc, ones)
+            transform_tiles(plan.tiling, plan.inputs, scratch, strips, src, ic, (ones, ones))
+            transform_tiles(
+                plan.dst_tiling, plan.gradients, scratch, strips, diff_dst, oc, (ones, ones)
+            )
             if adds_bias:
                 add_bias(plan, strips, diff_dst, oc, bias_sums)
             for index in range(stop_tile - first_tile):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.conv.parts.staging import Spatial, Staging, make_staging, row_move_cycles, staging_loops
-from nbdnn.layouts.window import Axis
+from nbdnn.layouts.window import Axis, round_up
 from nbdnn.runtime.memory import odd_lines
 from nbdnn.simd.targets import Target
 
@@ -67,9 +67,11 @@ class PlaneLayout:
         """`n` steps from phase to phase."""
         (depth, height, width), channels = self.extent, self.channels
         pixel = channels if self.interleaved else 1
-        plane = odd_lines(depth * height * width * pixel, self.view.dtype.itemsize)
+        # Whole vectors to each depth, so that a flat walk over one does not reach the next.
+        one_depth = round_up(height * width * pixel, self.target.lanes(self.view.dtype.itemsize))
+        plane = odd_lines(depth * one_depth, self.view.dtype.itemsize)
         phase, channel = (plane, 1) if self.interleaved else (channels * plane, plane)
-        return Addressing(phase, channels, 0, channel, height * width * pixel, width * pixel, pixel)
+        return Addressing(phase, channels, 0, channel, one_depth, width * pixel, pixel)
 
     @property
     def size(self) -> int:
@@ -90,7 +92,7 @@ class PlaneLayout:
             *(divmod(k * a.dilation, a.stride) for k, a in zip(taps, self.view.axes))
         )
         moved = sum(shift * stride for shift, stride in zip(shifts, self.staged[-3:]))
-        return self._starts[phase] + channel * self.staged.c + moved  # type: ignore[no-any-return]
+        return self._starts[phase] + channel * self.staged.c + moved
 
     def cycles(self) -> float:
         """Of staging one box."""

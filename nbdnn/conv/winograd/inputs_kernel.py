@@ -7,7 +7,7 @@ from typing import Any
 from nbdnn.conv.parts.boxes_kernel import Range
 from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
 from nbdnn.conv.winograd.records import Inputs, Strip, Tiling
-from nbdnn.conv.winograd.strips_kernel import wanted_windows, window
+from nbdnn.conv.winograd.strips_kernel import is_inner, wanted_windows, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import njit
 from nbdnn.runtime.record_types import WORDS, Table, view
@@ -61,7 +61,7 @@ def input_functions(vector: Shape) -> tuple[Any, Any]:
         strip: Any,
         src: Pointer,
         channels: Range,
-        scales: Pointer,
+        scales: tuple[Pointer, Pointer],
     ) -> None:
         layout, diverted = inputs.staging.src, view(WORDS, scratch, inputs.diverted)
         v, peaks = view(data, scratch, inputs.v), view(data, scratch, inputs.peaks)
@@ -81,10 +81,13 @@ def input_functions(vector: Shape) -> tuple[Any, Any]:
                 pixels = stage_tiles(
                     tiling, inputs, scratch, image, channels, (origin, extent), strip.tiles
                 )
+            inner_row = is_inner(tiling.d, strip.d) & is_inner(tiling.h, strip.h)
             for index in range(strip.tiles):
                 tile = strip.first_tile + index
                 windows = wanted_windows(tiling, strip, index) if inputs.checks_windows else 0
-                points, guard = v + tile * inputs.v_tile, Guard(scales, windows, peaks + tile)
+                inner = inner_row & is_inner(tiling.w, strip.w + index * tiling.tile_step)
+                guard = Guard(scales[0], scales[0] if inner else scales[1], windows, peaks + tile)
+                points = v + tile * inputs.v_tile
                 diverted[tile] = transform(
                     pixels + index * step, points, inputs.pitch, planes, guard
                 )

@@ -46,7 +46,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             if source.on_the_fly:
                 u = view(data, scratch, tables.u)
                 packed = weights + (unit * source.chunks + chunk) * source.taps * source.point_size
-                source.transform(packed, u, source.point_size, planes, Guard(u, 0, u))
+                source.transform(packed, u, source.point_size, planes, Guard(u, u, 0, u))
             for point in range(0, products.points, per_call):
                 here = u + point * source.point_stride
                 if products.u_step:
@@ -91,7 +91,8 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         if scratch[0] != block + 1:
             scratch[0] = block + 1
             list_strips(plan.tiling, first, stop, strip)
-            scales = weights + source.scales + group * source.scales_pitch
+            largest = weights + source.scales + 2 * group * source.scales_pitch
+            scales = largest, largest + source.scales_pitch
             transform_tiles(plan.tiling, plan.inputs, scratch, strip, src, ic, scales)
         unit = group * source.panels + panel
         ahead = Ahead(
@@ -132,7 +133,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     )
                 else:
                     points = m + tile * plan.products.m_tile
-                    plan.to_sums(points, sums, plan.tiling.sums_pitch, planes, Guard(m, 0, m))
+                    plan.to_sums(points, sums, plan.tiling.sums_pitch, planes, Guard(m, m, 0, m))
             if strip.reach_w > 0:
                 lives = (
                     (strip.reach_w << 24) + (strip.tiles << 16) + (strip.live_h << 8) + strip.live_d

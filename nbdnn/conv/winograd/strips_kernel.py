@@ -69,6 +69,15 @@ def wanted_windows(tiling: Tiling, strip: Strip, tile: int) -> int:
 
 
 @njit
+def is_inner(lattice: Lattice, output: int) -> bool:
+    """Whether each input of the tile that starts at `output` meets all its taps, at some output."""
+    reach = (lattice.axis.kernel - 1) * lattice.phases
+    return (output >= reach) & (
+        output + (lattice.outputs - 1) * lattice.phases + reach < lattice.axis.dst
+    )
+
+
+@njit
 def list_pixels(tiling: Tiling, strip: Strip, sums_rows: Any, dst_rows: Any) -> int:
     """Where a strip's outputs lie in the sums, which go tile by tile; in the order of dst."""
     height, width = tiling.h.outputs, tiling.w.outputs

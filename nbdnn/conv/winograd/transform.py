@@ -47,6 +47,7 @@ class TransformPlan(NamedTuple):
 
 class Guard(NamedTuple):
     scales: Any  # each input channel's largest weight
+    met_scales: Any  # the largest that the tile's pixels are sure to meet, at some output
     windows: Any  # a bit for each of the tile's outputs that is wanted
     peak: Any  # receives the tile's largest magnitude
 

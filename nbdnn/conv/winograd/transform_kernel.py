@@ -5,6 +5,10 @@ proportion to its own window. So every window must hold a pixel within `GUARD_RA
 peak: both as it is and with each channel weighed by its largest weight, since a channel in large
 units would hide the others' outliers. Peaks that are not finite, or whose products could overflow
 or underflow, divert the tile too. A few pixels usually settle all windows.
+
+The error must also be small beside products that really occur. Within the image each pixel meets
+every tap, but at its edges a large pixel may meet only zero taps, or a large tap only padding. So
+there some pixel must reach the level even with its channel's weakest tap.
 """
 
 from __future__ import annotations
@@ -23,6 +27,8 @@ from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
+# U and M are kept this much larger, so that subnormal weights lose no more bits in the transform.
+_U_SCALE = 2.0**32
 _GUARDED = ("inputs", "gradients")
 _TRANSPOSES = {"gradients": "outputs", "weight_gradients": "weights"}
 Grid = tuple[Pointer, Scalar, Scalar]
@@ -34,20 +40,29 @@ def _matrices(spec: TransformSpec) -> list[np.ndarray]:
     return [getattr(scheme.matrices, spec.operand) for scheme in spec.schemes]
 
 
+def _unscaled(spec: TransformSpec, result: Tile) -> Tile:
+    return result * (1 / _U_SCALE) if spec.operand == "outputs" else result
+
+
 @verb
 def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile) -> Tile:
     """Transform along w and h, between grids given as (start, h stride, w stride)."""
-    _, along_h, along_w = _matrices(spec)
+    along_d, along_h, along_w = _matrices(spec)
     rows = []
     for h in range(along_h.shape[1]):
         places = [src[0] + src[1] * h + src[2] * w for w in range(along_w.shape[1])]
         row = [tile.load(peak.shape, place) for place in places]
         if spec.operand in _GUARDED:
             peak = raise_peak(peak, Tile.of_rows(peak.shape, [value.registers for value in row]))
+        if spec.operand == "weights":
+            row = [value * _U_SCALE for value in row]
         rows.append(emit_linear(along_w, row))
     for w, column in enumerate(zip(*rows)):
         for h, value in enumerate(emit_linear(along_h, column)):
-            tile.store(value, dst[0] + dst[1] * h + dst[2] * w)
+            tile.store(
+                _unscaled(spec, value) if along_d.size == 1 else value,
+                dst[0] + dst[1] * h + dst[2] * w,
+            )
     return peak
 
 
@@ -59,7 +74,7 @@ def transform_line(
     along_d, vector = _matrices(spec)[0], Shape(spec.dtype, 1, 1, spec.lanes)
     line = [tile.load(vector, src + src_step * d) for d in range(along_d.shape[1])]
     for d, value in enumerate(emit_linear(along_d, line)):
-        tile.store(value, dst + dst_step * d)
+        tile.store(_unscaled(spec, value), dst + dst_step * d)
 
 
 @njit
@@ -86,19 +101,21 @@ def transform_kernel(spec: TransformSpec) -> Entry:
             return True
         plain_level = tile.full(vector, plain / GUARD_RATIO)
         weighed_level = tile.full(vector, weighed / GUARD_RATIO)
-        open_plain = open_weighed = guard.windows
+        open_plain = open_weighed = unmet = guard.windows
         for index in range(len(plan.probes)):
             probe = plan.probes[index]
             offset = probe.d * plan.src.d + probe.h * plan.src.h + probe.w * plan.src.w
             channel = within = 0
-            while (channel < channels) & ((open_plain | open_weighed) & probe.windows != 0):
+            while (channel < channels) & ((open_plain | open_weighed | unmet) & probe.windows != 0):
                 values = tile.load(vector, src + offset)
                 open_plain &= ~(probe.windows * reaches(values, plain_level))
+                met = reaches(values * tile.load(vector, guard.met_scales + channel), weighed_level)
+                unmet *= not (met & (probe.windows & guard.windows != 0))
                 values *= tile.load(vector, guard.scales + channel)
                 open_weighed &= ~(probe.windows * reaches(values, weighed_level))
                 offset, within = next_vector(plan.src, offset, within, lanes)
                 channel += lanes
-            if open_plain | open_weighed == 0:
+            if open_plain | open_weighed | unmet == 0:
                 return False
         return True
 
@@ -140,4 +157,4 @@ def transform_kernel(spec: TransformSpec) -> Entry:
         return 0
 
     data = spec.dtype
-    return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, int, data)))
+    return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, data, int, data)))

@@ -113,7 +113,7 @@ class Derived:
 
     @property
     def u(self) -> int:
-        return self.scales + self.panels.layout.shape[0] * self.scales_pitch
+        return self.scales + 2 * self.panels.layout.shape[0] * self.scales_pitch
 
     @property
     def stop(self) -> int:
@@ -145,7 +145,15 @@ class Derived:
             ScalesSpec(Shape(acc.dtype, 1, acc.vectors, acc.lanes, acc.fold)), ScalesPlan(*sizes)
         )
         refs = [buffer, buffer.moved(self.scales * itemsize)]
-        steps = [Step(scales, groups * panels.chunks, threads, panels.chunk_ic * LINE_BYTES, refs)]
+        steps = [
+            Step(
+                scales,
+                groups * panels.chunks,
+                threads,
+                prod(kernel) * panels.chunk_ic * LINE_BYTES,
+                refs,
+            )
+        ]
         if self.transformed:
             plan = ChunksPlan(
                 self.chunk_transform(),

@@ -21,27 +21,34 @@ def scales_kernel(spec: ScalesSpec) -> Entry:
 
     @njit
     def scales(plan: ScalesPlan, item: int, peaks: Pointer, packed: Pointer, out: Pointer) -> None:
-        """Each input channel's largest weight; infinite where U might not be finite."""
+        """Each input channel's largest weight, and then the largest of its weakest tap.
+
+        The first is infinite where U might not be finite.
+        """
         group, chunk = divide(item, plan.chunks)
         steps = divide(plan.chunk_ic, fold)[0]
-        for step in range(steps):
+        for step in range(plan.taps * steps):
             tile.store(tile.zeros(vector), peaks + step * lanes)
         for panel in range(group * plan.panels, (group + 1) * plan.panels):
             weights = packed + (panel * plan.chunks + chunk) * plan.taps * steps * width
-            for _ in range(plan.taps):
-                for step in range(steps):
-                    peak = tile.load(vector, peaks + step * lanes)
-                    tile.store(raise_peak(peak, tile.load(line, weights)), peaks + step * lanes)
-                    weights += width
+            for step in range(plan.taps * steps):
+                peak = tile.load(vector, peaks + step * lanes)
+                peak = raise_peak(peak, tile.load(line, weights + step * width))
+                tile.store(peak, peaks + step * lanes)
         first = chunk * plan.chunk_ic
         stop = plan.pitch if chunk == plan.chunks - 1 else first + plan.chunk_ic
+        out += 2 * group * plan.pitch
         for channel in range(first, stop):
             step, part = divide(channel - first, fold)
-            scale = tile.zeros(one)
-            for lane in range(part, lanes * (channel < plan.ic), fold):
-                scale = raise_peak(scale, tile.load(one, peaks + step * lanes + lane))
-            scale = tile.where_less(scale, largest, scale, math.inf)
-            tile.store(scale, out + group * plan.pitch + channel)
+            scale = weakest = tile.zeros(one)
+            for tap in range(plan.taps * (channel < plan.ic)):
+                tap_peaks, peak = peaks + (tap * steps + step) * lanes, tile.zeros(one)
+                for lane in range(part, lanes, fold):
+                    peak = raise_peak(peak, tile.load(one, tap_peaks + lane))
+                scale = raise_peak(scale, peak)
+                weakest = tile.where_less(peak, weakest, peak, weakest) if tap else peak
+            tile.store(tile.where_less(scale, largest, scale, math.inf), out + channel)
+            tile.store(weakest, out + plan.pitch + channel)
 
     return Entry(scales, (ScalesPlan, int, *[line.dtype] * 3))
 
@@ -53,7 +60,7 @@ def transform_chunk(
     unit, chunk = divide(item, plan.chunks)
     taps = packed + item * plan.taps * plan.size
     points = u + unit * plan.u_size + chunk * plan.size
-    plan.transform(taps, points, plan.size, scratch, Guard(scratch, 0, scratch))
+    plan.transform(taps, points, plan.size, scratch, Guard(scratch, scratch, 0, scratch))
 
 
 def chunks_kernel(spec: ChunksSpec) -> Entry:
