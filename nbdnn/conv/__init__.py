@@ -30,7 +30,8 @@ declare("convolution_backward_data", {"phases": backward_data.offer, "reference"
 declare(
     "convolution_backward_weights",
     {
-        "direct": direct_gradient.offer,
+        "direct": partial(direct_gradient.offer, False),
+        "few_inputs": partial(direct_gradient.offer, True),
         **{
             f"winograd_f{m}": partial(winograd_gradient.offer, m)
             for m in winograd_gradient.TILE_OUTPUTS

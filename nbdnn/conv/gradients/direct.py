@@ -1,13 +1,15 @@
 """The weights' gradient by the product kernel: rows are input channels, and steps are outputs.
 
-src is read where it lies, and diff_dst is staged a panel at a time. It loses with few channels.
+src is read where it lies, and diff_dst is staged a panel at a time. With few input channels a tile
+would be too short, so the `padded` form stages src as well, and takes every tap for a row.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
-from math import prod
+from itertools import product as combinations
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +21,13 @@ from nbdnn.conv.gradients.partials import Partials, Splits, gradient_view, mirro
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import Panels, make_panels
+from nbdnn.conv.parts.planes import PlaneLayout, Planes
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run, Scout
 from nbdnn.conv.parts.staging import Spatial, Staging, make_staging
-from nbdnn.dispatch.offer import Offer
+from nbdnn.dispatch.offer import Offer, Skip
+from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.moves import narrowed
-from nbdnn.layouts.window import Axis, ceil_div
+from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
@@ -32,6 +36,7 @@ from nbdnn.simd.targets import Target
 _SUMS_SHARE_OF_L2 = 0.3
 _MOST_IC = 256
 _BOX_PIXELS = 128
+_MOST_STAGED_BYTES = 1 << 20
 
 
 class Tables(NamedTuple):
@@ -40,6 +45,14 @@ class Tables(NamedTuple):
     rows: int
     runs: int
     staged: int
+    planes: int
+
+
+class Sweep(NamedTuple):
+    """Prefetches the next box of a channels-last tensor. In bytes, for each box and each step."""
+
+    per_box: int
+    step: int
 
 
 class DirectGradientPlan(NamedTuple):
@@ -48,7 +61,6 @@ class DirectGradientPlan(NamedTuple):
     h: Axis
     w: Axis
     src: Addressing
-    groups: int
     ic: int
     oc: int
     columns: int
@@ -56,6 +68,12 @@ class DirectGradientPlan(NamedTuple):
     chunk_ic: int
     chunks: int
     staging: Staging
+    staged_size: int
+    tap_rows: list[int]  # empty unless `padded`
+    planes: Planes
+    src_sweep: Sweep
+    dst_sweep: Sweep
+    units: Cut
     boxes: Cut  # into splits
     splits: Splits
     tables: Tables
@@ -79,67 +97,114 @@ def _panels(view: Forward, target: Target) -> Panels:
     return make_panels(view, acc, chunk_ic, chunk_ic)
 
 
-def offer(request: ConvDesc, engine: Engine) -> Offer:
+def offer(padded: bool, request: ConvDesc, engine: Engine) -> Offer:
     view = gradient_view(request, "direct")
     panels = _panels(view, engine.target)
     acc, units = panels.acc, view.groups * panels.per_group * panels.chunks
-    steps = units * view.pixels * view.taps * prod(axis.in_range_share for axis in view.axes)
-    tiles = ceil_div(panels.chunk_ic, acc.rows)
+    rows, taps, staging = (
+        panels.chunk_ic,
+        view.taps * prod(a.in_range_share for a in view.axes),
+        0.0,
+    )
+    if padded:
+        if view.ic > acc.rows or view.taps == 1:
+            raise Skip(f"needs several taps, and at most {acc.rows} input channels in a group")
+        planes = _planes(view, engine.target, _grid(view, padded))
+        if planes.size * view.dtype.itemsize > _MOST_STAGED_BYTES:
+            raise Skip(f"needs a box's inputs to fit in {_MOST_STAGED_BYTES} bytes")
+        rows, taps, staging = view.ic * view.taps, 1, planes.cycles() / prod(planes.box)
+    steps, tiles = units * view.pixels * taps, ceil_div(rows, acc.rows)
     cycles = price(
         direct_call=2,
-        product=steps * product.rows_cycles(acc, panels.chunk_ic),
+        product=steps * product.rows_cycles(acc, rows),
         product_run=steps * (tiles + 2) / min(view.w.dst, _BOX_PIXELS),
         product_tile=steps * (tiles + 4) / _BOX_PIXELS,
-        move=units * view.pixels * (2 + acc.vectors * (1.5 if view.dst.c == 1 else 4)),
+        move=units * view.pixels * (staging + 2 + acc.vectors * (1.5 if view.dst.c == 1 else 4)),
         packed_line=2 * panels.layout.nbytes / LINE_BYTES,
         direct_far_line=far_lines(view.data_bytes, engine.target),
     )
-    return Offer(view.desc, cycles, schedule=partial(schedule, view, engine, cycles))
+    return Offer(view.desc, cycles, schedule=partial(schedule, view, engine, cycles, padded))
 
 
-def schedule(view: Forward, engine: Engine, cycles: float) -> Schedule:
-    panels = _panels(view, engine.target)
-    acc, units = panels.acc, view.groups * panels.per_group * panels.chunks
-    # A box is one piece of a long sum.
-    pixels = min(_BOX_PIXELS, product.piece_steps(view.dtype))
-    grid = make_grid(view, pixels, pixels)
+def _grid(view: Forward, padded: bool) -> Grid:
+    """A box is one piece of a long sum."""
+    grid = make_grid(view, _BOX_PIXELS, _BOX_PIXELS)
+    if padded:
+        return grid._replace(n=Cut(view.mb, view.mb), boxes=grid.boxes // grid.n.parts * view.mb)
+    return grid
+
+
+def _planes(view: Forward, target: Target, grid: Grid) -> PlaneLayout:
+    return PlaneLayout(
+        view, target, Spatial(grid.d.longest, grid.h.longest, grid.w.longest), view.ic
+    )
+
+
+def _sweep(tensor: MemoryDesc, strides: Addressing, steps: float, boxes: int) -> Sweep:
+    if tensor.blocks or strides.c != 1 or tensor.size != prod(tensor.shape):
+        return Sweep(0, 0)
+    return Sweep(tensor.nbytes // boxes, min(LINE_BYTES, ceil(1.1 * tensor.nbytes / steps)))
+
+
+def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False) -> Schedule:
+    target, itemsize, grid = engine.target, view.dtype.itemsize, _grid(view, padded)
+    panels = _panels(view, target)
+    acc, unit_count = panels.acc, view.groups * panels.per_group * panels.chunks
+    # Small weights go all together, so that the data is read once, and from end to end.
+    together = panels.layout.nbytes <= 2 * target.l2_bytes * _SUMS_SHARE_OF_L2
+    units = Cut(unit_count, 1 if together else unit_count)
     wanted = ceil_div(grid.boxes, product.MOST_NARROW_PIECES)
-    boxes = Cut(grid.boxes, split_count(view, panels.layout, units, grid.boxes, wanted + 1))
+    boxes = Cut(grid.boxes, split_count(view, panels.layout, units.parts, grid.boxes, wanted + 1))
     sums_dtype = product.sums_dtype(view.dtype, boxes.longest)
     partials = Partials(view, engine, panels.layout, sums_dtype, boxes.parts)
 
     row = grid.w.longest * acc.columns
     plane = grid.h.longest * row
     staged = Addressing(grid.d.longest * plane, acc.columns, 0, 1, plane, row, acc.columns)
-    scratch = Layout()
+    planes, scratch = _planes(view, target, grid), Layout()
+    staged_size = round_up(grid.n.longest * staged.n, LINE_BYTES)
     tables = Tables(
         rows=scratch.reserve_table(int, panels.chunk_ic + product.MOST_LEAD),
-        runs=scratch.reserve_table(Run, pixels + 1),
-        staged=scratch.reserve(grid.n.longest * staged.n * view.dtype.itemsize),
+        runs=scratch.reserve_table(Run, _BOX_PIXELS + 1),
+        staged=scratch.reserve(staged_size * itemsize),
+        planes=scratch.reserve(padded * planes.size * itemsize),
     )
-    src_step = view.w.stride * view.src.w
-    # The scout fetches the cache lines of the channels that come next.
-    scout = Scout(product.MOST_LEAD - acc.rows, src_step * view.dtype.itemsize, True)
+    taps = combinations(*(range(axis.kernel * padded) for axis in view.axes))
+    tap_rows = [planes.shift(channel, tap) for tap in taps for channel in range(view.ic)]
+    steps = unit_count * view.pixels * ceil_div(len(tap_rows), acc.rows)
+    steps = steps or unit_count * view.pixels * view.taps * ceil_div(panels.chunk_ic, acc.rows)
+    src_sweep = _sweep(view.desc.src, view.src, steps, grid.boxes) if together else Sweep(0, 0)
+    src_step = 1 if padded else view.w.stride * view.src.w
+    # Failing a sweep, the scout fetches the cache lines of the channels that come next.
+    scout = Scout(product.MOST_LEAD - acc.rows, src_step * itemsize, True)
+    scout = product.NO_SCOUT if src_sweep.step or padded else scout
     product_plan = ProductPlan(src_step, acc.columns, acc.columns, scout, Batch(), 0, [])
     channels = min(acc.columns, view.oc)
+    staging = make_staging(
+        mirrored(view), target, Spatial(1, 1, 1), staged, channels, grid.w.longest
+    )
     plan = DirectGradientPlan(
         product.make_product(ProductSpec(acc, sums_dtype), product_plan),
         *view.axes,
         src=view.src,
-        groups=view.groups,
         ic=view.ic,
         oc=view.oc,
         columns=acc.columns,
         panels=panels.per_group,
         chunk_ic=panels.chunk_ic,
         chunks=panels.chunks,
-        staging=make_staging(
-            mirrored(view), engine.target, Spatial(1, 1, 1), staged, channels, grid.w.longest
-        ),
+        staging=staging,
+        staged_size=staged_size,
+        tap_rows=tap_rows,
+        planes=planes.record() if padded else Planes(Spatial(0, 0, 0), [], staging),
+        src_sweep=src_sweep,
+        dst_sweep=_sweep(view.desc.dst, view.dst, steps, grid.boxes) if together else Sweep(0, 0),
+        units=units,
         boxes=boxes,
         splits=partials.record(),
         tables=tables,
         grid=grid,
     )
     call = Call(DirectGradientSpec(view.dtype, sums_dtype), plan)
-    return partials.schedule(call, boxes.parts * units, cycles, scratch.nbytes)
+    fallback = schedule(view, engine, cycles) if padded else None
+    return partials.schedule(call, boxes.parts * units.parts, cycles, scratch.nbytes, fallback)

@@ -44,6 +44,7 @@ _MOST_STAGED_BYTES, _MOST_ROWS_IN_ALL = 16 << 20, 1 << 14
 
 
 class TilePlan(NamedTuple):
+    step: int
     src_line: int
     dst_line: int
     dst_channel: int
@@ -105,7 +106,9 @@ class Design:
     def unit_groups(self) -> int:
         view, lanes = self.view, self.acc.lanes
         if self.lanewise:
-            return lanes
+            vectors = ceil_div(view.groups, lanes)
+            together = 1 if view.desc.src.blocks else _UNITS_TOGETHER
+            return ceil_div(vectors, ceil_div(vectors, together)) * lanes
         transposes = "channels" in (view.src.contiguous, view.dst.contiguous)
         return min(view.groups, ceil_div(lanes, min(view.ic, view.oc))) if transposes else 1
 
@@ -183,12 +186,20 @@ def offer(lanewise: bool, request: ConvDesc, engine: Engine) -> Offer:
 def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     view, acc, grid, src, dst = design.view, design.acc, design.grid, design.src, design.dst
     unit_count, itemsize = ceil_div(view.groups, design.unit_groups), view.dtype.itemsize
-    units = Cut(unit_count, ceil_div(unit_count, _UNITS_TOGETHER))
+    units = Cut(
+        unit_count, ceil_div(unit_count, 1 if design.unit_groups > acc.lanes else _UNITS_TOGETHER)
+    )
     boxes = Cut(grid.boxes, split_count(view, design.layout, units.parts, grid.boxes))
     partials = Partials(view, engine, design.layout, WIDE, boxes.parts)
     taps = list(combinations(*(range(axis.kernel) for axis in view.axes)))
     rows = [src.shift(channel, tap) for channel in range(view.ic) for tap in taps]
-    tile_plan = TilePlan(src.staged.h, dst.staged.h, dst.staged.c, rows)
+    tile_plan = TilePlan(
+        src.staged.w if design.lanewise else acc.lanes,
+        src.staged.h,
+        dst.staged.h,
+        dst.staged.c,
+        rows,
+    )
     scratch = Layout()
     # The last vector of a plane, and the last tile of channels, read past the end.
     staged_src = scratch.reserve((src.size + acc.lanes) * itemsize)

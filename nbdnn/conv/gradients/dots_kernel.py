@@ -35,7 +35,7 @@ def add_products(acc: Tile, rows: Any, offset: Scalar, columns: Pointer, pitch: 
 
 
 def tile_kernel(spec: TileSpec) -> Entry:
-    shape, lanes, columns = spec.acc, spec.acc.lanes, spec.acc.columns
+    shape, columns = spec.acc, spec.acc.columns
     wide = replace(shape.unfolded, dtype=WIDE)
 
     @njit
@@ -54,7 +54,7 @@ def tile_kernel(spec: TileSpec) -> Entry:
             acc, pitch = tile.zeros(shape), plan.dst_channel
             for line in range(lines):
                 start, gradients = line * plan.src_line, dst + line * plan.dst_line
-                for i in range(0, steps * lanes, lanes):
+                for i in range(0, steps * plan.step, plan.step):
                     acc = add_products(acc, inputs, start + i, gradients + i, pitch)
             places = tile.strided(wide, sums + first * columns, columns, live)
             total = tile.convert(unfold(acc), wide) + tile.load(wide, places, columns)
@@ -88,7 +88,9 @@ def dots_kernel(spec: DotsSpec) -> Entry:
             lines = least(height, divide(plan.piece_steps, width)[0])
             for h in range(0, height, lines):
                 size = least(lines, height - h), width
-                all_rows(plan, src + h * inputs.h, dst + h * gradients.h, size, sums)
+                for group in range(0, groups, lanes):
+                    planes, columns = src + h * inputs.h + group, dst + h * gradients.h + group
+                    all_rows(plan, planes, columns, size, sums + group * plan.rows)
             return
         steps = ceil_divide((height - 1) * inputs.h + width, lanes)
         for group in range(groups):
@@ -118,10 +120,10 @@ def dots_kernel(spec: DotsSpec) -> Entry:
         group_size = plan.rows * (1 if plan.lanewise else plan.panels * plan.columns)
         first_group, stop_group = first_unit * plan.unit_groups, stop_unit * plan.unit_groups
         sums += split * plan.splits.size
-        padded_stop = stop_group if plan.lanewise else least(stop_group, plan.groups)
+        stop_group = least(stop_group, plan.groups)
+        padded_stop = ceil_divide(stop_group, lanes) * lanes if plan.lanewise else stop_group
         for i in range(first_group * group_size, padded_stop * group_size):
             view(WORDS, sums, 0)[i] = 0
-        stop_group = least(stop_group, plan.groups)
         bias_sums = start_bias(
             plan.splits, bias_sums, split, (first_group * plan.oc, stop_group * plan.oc)
         )

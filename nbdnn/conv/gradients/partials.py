@@ -65,7 +65,7 @@ class BiasSpec(Spec):
     """Called as `(diff_dst, box, channels, sums)`; adds a box of diff_dst to each channel's sum."""
 
     factory = "nbdnn.conv.gradients.partials_kernel:bias_kernel"
-    vector: Shape
+    line: Shape
     along_channels: bool
     gathers: bool
 
@@ -116,7 +116,10 @@ class Partials:
     def record(self) -> Splits:
         view, has_bias = self.view, self.view.desc.bias is not None
         along_channels = view.dst.contiguous == "channels"
-        spec = BiasSpec(self._vector, along_channels, view.dst.contiguous == "nothing")
+        vectors = min(4, ceil_div(min(view.groups * view.oc, view.dst.block), self._vector.lanes))
+        spec = BiasSpec(
+            replace(self._vector, vectors=vectors), along_channels, view.dst.contiguous == "nothing"
+        )
         call = Call(spec, BiasPlan(view.dst)) if has_bias else NO_CALL
         return Splits(self._size, has_bias, round_up(view.groups * view.oc, LINE_BYTES), call)
 

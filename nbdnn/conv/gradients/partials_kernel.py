@@ -25,6 +25,8 @@ from nbdnn.simd.magnitude import highest, raise_peak
 from nbdnn.simd.shuffle import unfold
 from nbdnn.simd.values import WORD, Pointer
 
+PIECE_TERMS = 64
+
 
 @njit
 def start_bias(splits: Splits, sums: Pointer, split: int, channels: Range) -> Any:
@@ -36,7 +38,8 @@ def start_bias(splits: Splits, sums: Pointer, split: int, channels: Range) -> An
 
 
 def bias_kernel(spec: BiasSpec) -> Entry:
-    vector, lanes, gathers = spec.vector, spec.vector.lanes, spec.gathers
+    line, lanes, gathers = spec.line, spec.line.lanes, spec.gathers
+    vector, line_width, wide_line = replace(line, vectors=1), line.width, replace(line, dtype=WIDE)
     wide = replace(vector, dtype=WIDE)
     folded = replace(wide, fold=lanes)
 
@@ -47,20 +50,26 @@ def bias_kernel(spec: BiasSpec) -> Entry:
         channel, stop = channels
         while channel < stop:
             block, within = divide(channel, plan.dst.block)
-            count = least(lanes, least(plan.dst.block - within, stop - channel))
-            mask, total, step = (
-                tile.lane_mask(vector, 0, count),
-                tile.load(wide, sums + channel, count),
+            count = least(line_width, least(plan.dst.block - within, stop - channel))
+            mask, step, first = (
+                tile.lane_mask(line, 0, count),
                 plan.dst.w,
+                dst + block * plan.dst.block_stride + within,
             )
+            total, piece, terms = tile.load(wide_line, sums + channel, count), tile.zeros(line), 0
             for n in range(n0, n1):
                 for d in range(d0, d1):
                     for h in range(h0, h1):
-                        row = dst + block * plan.dst.block_stride + within + n * plan.dst.n
-                        row += d * plan.dst.d + h * plan.dst.h
+                        row = first + n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
                         for w in range(w0, w1):
-                            total += tile.convert(tile.load(vector, row + w * step, mask), wide)
-            tile.store(total, sums + channel, count)
+                            piece, terms = piece + tile.load(line, row + w * step, mask), terms + 1
+                            if terms == PIECE_TERMS:
+                                total, piece, terms = (
+                                    total + tile.convert(piece, wide),
+                                    tile.zeros(line),
+                                    0,
+                                )
+            tile.store(total + tile.convert(piece, wide), sums + channel, count)
             channel += count
 
     def along_width(plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer) -> None:

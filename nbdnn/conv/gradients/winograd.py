@@ -34,7 +34,7 @@ from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
 
-TILE_OUTPUTS = (2, 4)
+TILE_OUTPUTS = (2, 4, 6)
 _M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 1.2, 0.6
 _LEAST_TILES, _MOST_TILES = 16, 64
 # M is transformed back and emptied this often, since its rounding errors grow in that transform.

@@ -66,7 +66,7 @@ class PlaneLayout:
     def staged(self) -> Addressing:
         """`n` steps from phase to phase."""
         (depth, height, width), channels = self.extent, self.channels
-        pixel = channels if self.interleaved else 1
+        pixel = odd_lines(channels, self.view.dtype.itemsize) if self.interleaved else 1
         # Whole vectors to each depth, so that a flat walk over one does not reach the next.
         one_depth = round_up(height * width * pixel, self.target.lanes(self.view.dtype.itemsize))
         plane = odd_lines(depth * one_depth, self.view.dtype.itemsize)
