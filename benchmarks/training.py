@@ -20,7 +20,7 @@ DIRECTIONS = ("backward_data", "backward_weights", "deconvolution")
 
 @dataclass(frozen=True)
 class OurGradient:
-    """A plain function, packing and allocation included. A deconvolution is the problem's transpose."""
+    """A plain function, packing included. A deconvolution is the problem's transpose."""
 
     direction: str
     algorithm: str = "auto"

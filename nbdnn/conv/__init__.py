@@ -4,8 +4,9 @@ from functools import partial
 
 from nbdnn.conv import backward_data, constant, reference, reordered
 from nbdnn.conv.direct import plan as direct
+from nbdnn.conv.gradients import depthwise as depthwise_gradient
 from nbdnn.conv.gradients import direct as direct_gradient
-from nbdnn.conv.gradients import dots
+from nbdnn.conv.gradients import width as width_gradient
 from nbdnn.conv.gradients import winograd as winograd_gradient
 from nbdnn.conv.sliding import depthwise
 from nbdnn.conv.sliding import filter as image_filter
@@ -36,8 +37,8 @@ declare(
             f"winograd_f{m}": partial(winograd_gradient.offer, m)
             for m in winograd_gradient.TILE_OUTPUTS
         },
-        "depthwise": partial(dots.offer, True),
-        "width": partial(dots.offer, False),
+        "depthwise": depthwise_gradient.offer,
+        "width": width_gradient.offer,
         "reordered": reordered.offer,
         "reference": reference.offer,
     },

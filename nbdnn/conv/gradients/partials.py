@@ -136,8 +136,12 @@ class Partials:
         cycles: float,
         scratch_bytes: int,
         fallback: Schedule | None = None,
+        watches: bool = True,
     ) -> Schedule:
-        """Around a kernel that takes `(src, diff_dst, partial sums, partial sums of the bias)`."""
+        """Around a kernel that takes `(src, diff_dst, partial sums, partial sums of the bias)`.
+
+        The fallback runs if the kernel asks or, where this `watches`, if a total is not finite.
+        """
         view, desc, shared, record = self.view, self.view.desc, Layout(), self.record()
         sums = totals = Ref(SHARED, shared.reserve(self.splits * record.size * self.dtype.itemsize))
         bias_sums = Ref(SHARED, shared.reserve(self.splits * record.bias_size * WIDE.itemsize))
@@ -145,9 +149,10 @@ class Partials:
             totals = Ref(SHARED, shared.reserve(self.layout.nbytes))
         refs = [data_ref(SRC, desc.src), data_ref(DST, desc.dst), sums, bias_sums]
         steps = [Step(call, items, self.engine.threads_for(cycles), scratch_bytes, refs)]
-        if self.splits > 1 or totals != sums or fallback:
+        watches &= fallback is not None
+        if self.splits > 1 or totals != sums or watches:
             steps.append(
-                self._total(self.layout.size, record.size, self.dtype, bool(fallback), sums, totals)
+                self._total(self.layout.size, record.size, self.dtype, watches, sums, totals)
             )
         if desc.bias:
             refs = [bias_sums, data_ref(BIAS, desc.bias)]

@@ -23,8 +23,8 @@ from nbdnn.conv.parts.packing import Panels, make_panels
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
 from nbdnn.conv.winograd.cost import staging_cycles
 from nbdnn.conv.winograd.design import Design
-from nbdnn.conv.winograd.inputs import make_inputs, make_tiling
-from nbdnn.conv.winograd.records import Inputs, Strip, Tiling
+from nbdnn.conv.winograd.inputs import make_inputs, make_sweeps, make_tiling
+from nbdnn.conv.winograd.records import Inputs, Strip, Sweep, Tiling
 from nbdnn.conv.winograd.scheme import Scheme
 from nbdnn.conv.winograd.transform import TransformPlan, TransformSpec, dense_strides
 from nbdnn.dispatch.offer import Offer
@@ -35,10 +35,11 @@ from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
 
 TILE_OUTPUTS = (2, 4, 6)
-_M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 1.2, 0.6
+_M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 1.2, 0.4
 _LEAST_TILES, _MOST_TILES = 16, 64
 # M is transformed back and emptied this often, since its rounding errors grow in that transform.
 _ROUND_BLOCKS = 16
+_MOST_SWEEPING_UNITS = 16
 
 
 class Tables(NamedTuple):
@@ -71,6 +72,9 @@ class WinogradGradientPlan(NamedTuple):
     chunk_ic: int
     chunks: int
     round_blocks: int
+    sweeps: bool  # whether to prefetch src and diff_dst, rather than M
+    src_sweep: Sweep
+    dst_sweep: Sweep
     blocks: Cut  # into splits
     splits: Splits
     tables: Tables
@@ -138,6 +142,7 @@ class GradientDesign:
             product_tile=points * self.blocks.parts * ceil_div(panels.chunk_ic, acc.rows) * 3,
             winograd_tile=2 * self.units * tiles,
             winograd_input=transformed,
+            winograd_crowded=2 * transformed * design.crowding,
             winograd_spilled=transformed + sums * self.blocks.parts,
             winograd_weight=sums * 2,
             move=view.groups * staging,
@@ -184,15 +189,14 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
     in_m = dense_strides(tuple(scheme.points for scheme in schemes), m_point, tap_size)
     in_taps = dense_strides(tuple(scheme.taps for scheme in schemes), tap_size, tap_size)
     to_taps = TransformSpec("weight_gradients", schemes, view.dtype, acc.lanes)
+    src_sweep, dst_sweep = make_sweeps(forward, tiles, forward.points * panels.chunk_ic / acc.rows)
     small = panels.chunk_ic * acc.vectors < 128
     plan = WinogradGradientPlan(
         tiling=make_tiling(forward, design.blocks, 1),
         inputs=inputs,
         dst_tiling=make_tiling(design.dst, design.blocks, 1),
         gradients=gradients,
-        product=product.make_product(
-            ProductSpec(acc, view.dtype, prefetches=not small), product_plan
-        ),
+        product=product.make_product(ProductSpec(acc, view.dtype), product_plan),
         rows=list(range(panels.chunk_ic)),
         points=forward.points,
         points_per_call=forward.points if small else 1,
@@ -207,6 +211,9 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
         chunk_ic=panels.chunk_ic,
         chunks=panels.chunks,
         round_blocks=_ROUND_BLOCKS,
+        sweeps=design.units <= _MOST_SWEEPING_UNITS,
+        src_sweep=src_sweep,
+        dst_sweep=dst_sweep,
         blocks=blocks,
         splits=partials.record(),
         tables=tables,
@@ -214,4 +221,6 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
     vector = Shape(view.dtype, 1, 1, acc.lanes)
     call = Call(WinogradGradientSpec(vector, replace(vector, dtype=sums_dtype)), plan)
     fallback = direct.schedule(view, engine, cycles)
-    return partials.schedule(call, splits * design.units, cycles, scratch.nbytes, fallback)
+    return partials.schedule(
+        call, splits * design.units, cycles, scratch.nbytes, fallback, watches=False
+    )

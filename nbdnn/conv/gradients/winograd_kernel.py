@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
 from nbdnn.conv.gradients.winograd import WinogradGradientPlan, WinogradGradientSpec
 from nbdnn.conv.parts.boxes_kernel import Range, take_part
-from nbdnn.conv.parts.product import Output, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, stream
 from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
 from nbdnn.conv.winograd.strips_kernel import list_strips
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.runtime.record_types import BYTES, WORDS, Table, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least, most
 from nbdnn.simd.values import WORD, Pointer
@@ -53,22 +55,27 @@ def add_bias(
 def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
     vector, wide, lanes = spec.vector, spec.sums, spec.vector.lanes
     data, itemsize = Table(vector.dtype), vector.dtype.itemsize
+    largest = float(np.finfo(vector.dtype).max) / 2**24  # Leaves room for the transforms.
     _, transform_tiles = input_functions(vector)
 
     @njit
-    def multiply(plan: WinogradGradientPlan, scratch: Any, tiles: int, accumulate: int) -> None:
+    def multiply(
+        plan: WinogradGradientPlan, scratch: Any, tiles: int, accumulate: int, ahead: Ahead
+    ) -> None:
         v, z = view(data, scratch, plan.inputs.v), view(data, scratch, plan.gradients.v)
         m, run = view(data, scratch, plan.tables.m), view(RUNS, scratch, plan.tables.run)
         run[0] = (0, 0, tiles, 1)
         ahead_step = least(128, divide(plan.product.rows * plan.columns * itemsize, tiles)[0])
         for point in range(0, plan.points, plan.points_per_call):
-            multiply_rows(
+            if not plan.sweeps:
+                ahead = stream(m + (point + 1) * plan.m_point, ahead_step)
+            ahead = multiply_rows(
                 plan.product,
                 plan.chunk_ic,
                 Pixels(v + point * plan.inputs.v_point, plan.rows),
                 Terms(z + point * plan.gradients.v_point, run, 1, plan.points_per_call),
                 Sums(m + point * plan.m_point, accumulate),
-                stream(m + (point + 1) * plan.m_point, ahead_step),
+                ahead,
                 Output(0, m, plan.rows, m),
             )
 
@@ -133,10 +140,17 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
                 else:
                     sound += weight
             rounds, turn = divide(block - first, plan.round_blocks)
-            multiply(plan, scratch, stop_tile - first_tile, turn)
+            x, dy = plan.src_sweep, plan.dst_sweep
+            ahead = Ahead(
+                view(BYTES, src, x.lead + stop_tile * x.per_tile),
+                x.step,
+                view(BYTES, diff_dst, dy.lead + stop_tile * dy.per_tile),
+                dy.step,
+            )
+            multiply(plan, scratch, stop_tile - first_tile, turn, ahead)
             if (turn == plan.round_blocks - 1) | (block == stop - 1):
                 empty_m(plan, scratch, sums, rounds > 0)
-        return 1 * (not doubtful <= sound)
+        return 1 * (not doubtful <= sound <= largest)
 
     arguments = WinogradGradientPlan, int, WORD, vector.dtype, vector.dtype, wide.dtype, WIDE
     return Entry(correlate, arguments)

@@ -48,13 +48,12 @@ def phase_count(view: Forward) -> int:
 
 @dataclass(frozen=True)
 class PlaneLayout:
-    """For boxes of at most `box` outputs. `interleaved` channels lie side by side, not apart."""
+    """For boxes of at most `box` outputs."""
 
     view: Forward
     target: Target
     box: Spatial
     channels: int
-    interleaved: bool = False
     least_width: int = 0
 
     @cached_property
@@ -66,12 +65,10 @@ class PlaneLayout:
     def staged(self) -> Addressing:
         """`n` steps from phase to phase."""
         (depth, height, width), channels = self.extent, self.channels
-        pixel = odd_lines(channels, self.view.dtype.itemsize) if self.interleaved else 1
         # Whole vectors to each depth, so that a flat walk over one does not reach the next.
-        one_depth = round_up(height * width * pixel, self.target.lanes(self.view.dtype.itemsize))
+        one_depth = round_up(height * width, self.target.lanes(self.view.dtype.itemsize))
         plane = odd_lines(depth * one_depth, self.view.dtype.itemsize)
-        phase, channel = (plane, 1) if self.interleaved else (channels * plane, plane)
-        return Addressing(phase, channels, 0, channel, one_depth, width * pixel, pixel)
+        return Addressing(channels * plane, channels, 0, plane, one_depth, width, 1)
 
     @property
     def size(self) -> int:

@@ -68,7 +68,7 @@ class DepthwisePlan(NamedTuple):
     values: list[float]
 
 
-def _groups_in_vector(view: Forward, target: Target) -> int:
+def groups_in_vector(view: Forward, target: Target) -> int:
     lanes = target.lanes(view.dtype.itemsize)
     if view.groups == 1:
         raise Skip("needs several groups")
@@ -88,7 +88,7 @@ def _groups_in_vector(view: Forward, target: Target) -> int:
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     view, target = forward_view(request, "direct"), engine.target
-    groups = _groups_in_vector(view, target)
+    groups = groups_in_vector(view, target)
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups * max(view.ic, view.oc))
     permute = None
     if max(view.ic, view.oc) > 1:
@@ -135,6 +135,18 @@ def _grid(view: Forward, line: Line, units: int, target: Target, threads: int) -
     return make_grid(view, pixels, longest_row)._replace(units=cut)
 
 
+def list_units(view: Forward, groups: int) -> list[Unit]:
+    return [
+        Unit(
+            src=view.src.channel(first * view.ic),
+            dst=view.dst.channel(first * view.oc),
+            channel=first * view.oc,
+            groups=min(groups, view.groups - first),
+        )
+        for first in range(0, view.groups, groups)
+    ]
+
+
 def _sources(spec: DepthwiseSpec) -> list[int]:
     """For each input channel of a group, the lane in which each output lane finds it; as words."""
     acc = spec.line.acc
@@ -147,15 +159,7 @@ def _sources(spec: DepthwiseSpec) -> list[int]:
 def _schedule(
     view: Forward, spec: DepthwiseSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
-    units = [
-        Unit(
-            src=view.src.channel(first * view.ic),
-            dst=view.dst.channel(first * view.oc),
-            channel=first * view.oc,
-            groups=min(spec.groups, view.groups - first),
-        )
-        for first in range(0, view.groups, spec.groups)
-    ]
+    units = list_units(view, spec.groups)
     phases, rows, values = view.w.phases, spec.line.acc.rows, view.desc.attributes.values
     sweep = Call(
         spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, _sources(spec), values)

@@ -63,9 +63,7 @@ def estimate(design: Design) -> float:
         winograd_tile=tiles + units * design.tiles,
         winograd_input=inputs,
         winograd_output=outputs,
-        # A plane with more points than registers is transformed through the stack.
-        winograd_crowded=(inputs + outputs)
-        * max(0, 1 - target.registers * design.schemes[0].points / design.points),
+        winograd_crowded=(inputs + outputs) * design.crowding,
         winograd_slow_step=ideal
         * min(1, (block_bytes + design.u_bytes / panels.per_group) / 4 / target.l2_bytes),
         winograd_spilled=(inputs + outputs)

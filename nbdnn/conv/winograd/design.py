@@ -197,6 +197,11 @@ class Design:
         return self.panels.layout.with_appendix(self.derived)
 
     @property
+    def crowding(self) -> float:
+        """The share of a plane's points that do not fit in registers, and go through the stack."""
+        return max(0, 1 - self.target.registers * self.schemes[0].points / self.points)
+
+    @property
     def strip_span(self) -> int:
         w = self.schemes[2]
         if self.across_phases:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import ceil, prod
 from typing import Literal
 
 from nbdnn.conv.forward import Addressing
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.staging import make_staging
 from nbdnn.conv.winograd.design import Design
-from nbdnn.conv.winograd.records import Inputs, Tiling
+from nbdnn.conv.winograd.records import Inputs, Sweep, Tiling
 from nbdnn.conv.winograd.transform import (
     Probe,
     Schemes,
@@ -20,6 +20,7 @@ from nbdnn.conv.winograd.transform import (
     probes,
     temporary_vectors,
 )
+from nbdnn.layouts.window import ceil_div
 from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.spec import Call
 
@@ -96,3 +97,21 @@ def make_inputs(
         planes=scratch.reserve(temporary_vectors(schemes) * LINE_BYTES),
         v=scratch.reserve(tiles * v_tile * itemsize),
     )
+
+
+def make_sweeps(design: Design, tiles: int, steps: float) -> list[Sweep]:
+    """For src and dst, given the tiles in a block and the products' steps for each tile."""
+    view, (d, h, w), along_w = design.view, design.schemes, ceil_div(tiles, design.view.w.phases)
+    sweeps = []
+    for tensor, strides, reach in (
+        (view.desc.src, view.src, (d.span, h.span, along_w * w.span)),
+        (view.desc.dst, view.dst, (d.outputs, h.outputs, along_w * w.outputs)),
+    ):
+        if tensor.blocks or strides.c != 1 or view.groups > 1 or tensor.size != prod(tensor.shape):
+            sweeps.append(Sweep())
+            continue
+        per_tile = tensor.nbytes // design.tiles
+        leads = (n * s * a.dilation for n, s, a in zip(reach, strides[-3:], view.axes) if n > 1)
+        step = min(LINE_BYTES, ceil(per_tile / steps))
+        sweeps.append(Sweep(next(leads, 0) * view.dtype.itemsize, per_tile, step))
+    return sweeps

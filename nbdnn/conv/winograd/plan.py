@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from functools import lru_cache, partial
 from itertools import product as combinations
-from math import ceil, prod
+from math import prod
 
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import Addressing, forward_view, pointers
+from nbdnn.conv.forward import forward_view, pointers
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
@@ -15,13 +15,12 @@ from nbdnn.conv.parts.product import Batch, ProductPlan, ProductSpec, Run
 from nbdnn.conv.parts.store import store_call
 from nbdnn.conv.winograd.cost import estimate
 from nbdnn.conv.winograd.design import Design
-from nbdnn.conv.winograd.inputs import make_inputs, make_tiling, staged_tile
+from nbdnn.conv.winograd.inputs import make_inputs, make_sweeps, make_tiling, staged_tile
 from nbdnn.conv.winograd.records import (
     Fallback,
     Inputs,
     Products,
     Strip,
-    Sweep,
     Tables,
     Weights,
     WinogradPlan,
@@ -35,7 +34,6 @@ from nbdnn.conv.winograd.transform import (
     dense_strides,
 )
 from nbdnn.dispatch.offer import Offer
-from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
@@ -97,19 +95,6 @@ def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
         m_point,
         runs,
     )
-
-
-def _sweep(
-    design: Design, tensor: MemoryDesc, strides: Addressing, reach: tuple[int, ...]
-) -> Sweep:
-    view, acc = design.view, design.acc
-    if tensor.blocks or strides.c != 1 or view.groups > 1 or tensor.size != prod(tensor.shape):
-        return Sweep()
-    per_tile = tensor.nbytes // design.tiles
-    steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows
-    leads = (n * s * axis.dilation for n, s, axis in zip(reach, strides[-3:], view.axes) if n > 1)
-    lead = next(leads, 0) * view.dtype.itemsize
-    return Sweep(lead, per_tile, min(LINE_BYTES, ceil(per_tile / steps)))
 
 
 @lru_cache(maxsize=32)
@@ -188,12 +173,14 @@ def _tables(design: Design, tiles: int, products: Products, scratch: Layout) -> 
 
 
 def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
-    view, (d, h, w), threads = design.view, design.schemes, engine.threads_for(cycles)
+    view, threads = design.view, engine.threads_for(cycles)
     tiling, scratch = make_tiling(design, _blocks(design, threads), design.acc.rows), Layout()
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
     scratch.reserve(LINE_BYTES)  # Which block is in V.
     inputs = make_inputs(design, "inputs", design.schemes, design.padded_ic, tiles, scratch)
-    products, along_w = _products(design, inputs, tiles), ceil_div(tiles, view.w.phases)
+    products, acc = _products(design, inputs, tiles), design.acc
+    steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows
+    src_sweep, dst_sweep = make_sweeps(design, tiles, steps)
     plan = WinogradPlan(
         tiling=tiling,
         inputs=inputs,
@@ -204,10 +191,8 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         to_sums=_to_sums(design, products.m_point),
         fallback=_fallback(design.schemes, design.panels, staged_tile(design, design.padded_ic)),
         store=store_call(view, engine.target, design.acc.columns, view.dtype),
-        src_sweep=_sweep(design, view.desc.src, view.src, (d.span, h.span, along_w * w.span)),
-        dst_sweep=_sweep(
-            design, view.desc.dst, view.dst, (d.outputs, h.outputs, along_w * w.outputs)
-        ),
+        src_sweep=src_sweep,
+        dst_sweep=dst_sweep,
         tables=_tables(design, tiles, products, scratch),
     )
     weights, before = pack_first(view, design.layout, engine)

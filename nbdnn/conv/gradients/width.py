@@ -1,7 +1,7 @@
-"""The weights' gradient as dot products of staged planes, for depthwise and few-channel layers.
+"""The weights' gradient as dot products of staged planes, for layers with few channels.
 
-A register tile holds several taps by several output channels. Its lanes are either the groups of a
-depthwise layer, or neighbouring pixels, which are added up at the end.
+A register tile holds several taps by several output channels. Its lanes are neighbouring pixels,
+which are added up at the end of each piece.
 """
 
 from __future__ import annotations
@@ -38,30 +38,25 @@ from nbdnn.simd.targets import Target
 
 _MOST_ROWS, _MOST_VECTORS = 9, 4
 _BOX_SHARE_OF_L2 = 0.25
-_LANEWISE_BOX_PIXELS, _LANEWISE_ROW = 256, 32
 _UNITS_TOGETHER = 8
 _MOST_STAGED_BYTES, _MOST_ROWS_IN_ALL = 16 << 20, 1 << 14
 
 
 class TilePlan(NamedTuple):
-    step: int
-    src_line: int
-    dst_line: int
     dst_channel: int
     rows: list[int]
 
 
 @dataclass(frozen=True)
 class TileSpec(Spec):
-    """Called as `(live, rows, src, diff_dst, (lines, steps), sums)`, for a range of rows."""
+    """Called as `(live, rows, src, diff_dst, steps, sums)`, for a range of rows."""
 
-    factory = "nbdnn.conv.gradients.dots_kernel:tile_kernel"
+    factory = "nbdnn.conv.gradients.width_kernel:tile_kernel"
     acc: Shape
 
 
 class DotsPlan(NamedTuple):
     dots: Call
-    lanewise: bool
     tile_rows: int
     rows: int  # of one group
     columns: int
@@ -84,7 +79,7 @@ class DotsPlan(NamedTuple):
 
 @dataclass(frozen=True)
 class DotsSpec(Spec):
-    factory = "nbdnn.conv.gradients.dots_kernel:dots_kernel"
+    factory = "nbdnn.conv.gradients.width_kernel:dots_kernel"
     vector: Shape
 
 
@@ -92,7 +87,6 @@ class DotsSpec(Spec):
 class Design:
     view: Forward
     target: Target
-    lanewise: bool
 
     @cached_property
     def acc(self) -> Shape:
@@ -100,24 +94,17 @@ class Design:
         most_vectors = _MOST_VECTORS if self.target.registers > 16 else 2
         vectors = ceil_div(view.oc, ceil_div(view.oc, most_vectors))
         rows = min(_MOST_ROWS, (self.target.registers - vectors - 2) // vectors)
-        return Shape(view.dtype, rows, vectors, lanes, 1 if self.lanewise else lanes)
+        return Shape(view.dtype, rows, vectors, lanes, lanes)
 
     @cached_property
     def unit_groups(self) -> int:
         view, lanes = self.view, self.acc.lanes
-        if self.lanewise:
-            vectors = ceil_div(view.groups, lanes)
-            together = 1 if view.desc.src.blocks else _UNITS_TOGETHER
-            return ceil_div(vectors, ceil_div(vectors, together)) * lanes
         transposes = "channels" in (view.src.contiguous, view.dst.contiguous)
         return min(view.groups, ceil_div(lanes, min(view.ic, view.oc))) if transposes else 1
 
     @cached_property
     def grid(self) -> Grid:
         view, lanes = self.view, self.acc.lanes
-        if self.lanewise:
-            pixels = _LANEWISE_BOX_PIXELS if view.h.dst > 1 else piece_steps(view.dtype)
-            return make_grid(view, pixels, _LANEWISE_ROW)
         pixel_bytes = (
             self.unit_groups * (view.ic * phase_count(view) + view.oc) * view.dtype.itemsize
         )
@@ -130,39 +117,31 @@ class Design:
     @cached_property
     def src(self) -> PlaneLayout:
         box = Spatial(self.grid.d.longest, self.grid.h.longest, self.grid.w.longest)
-        return PlaneLayout(
-            self.view, self.target, box, self.unit_groups * self.view.ic, self.lanewise
-        )
+        return PlaneLayout(self.view, self.target, box, self.unit_groups * self.view.ic)
 
     @cached_property
     def dst(self) -> PlaneLayout:
         # Seen as flat, both must have rows of one length.
-        width, channels = 0 if self.lanewise else self.src.extent.w, self.unit_groups * self.view.oc
-        return PlaneLayout(
-            mirrored(self.view), self.target, self.src.box, channels, self.lanewise, width
-        )
+        width, channels = self.src.extent.w, self.unit_groups * self.view.oc
+        return PlaneLayout(mirrored(self.view), self.target, self.src.box, channels, width)
 
     @cached_property
     def layout(self) -> MemoryDesc:
-        block = GROUP if self.lanewise else OC
-        return self.view.weights_layout((GROUP, OC, IC), (block, self.acc.columns))
+        return self.view.weights_layout((GROUP, OC, IC), (OC, self.acc.columns))
 
     def cycles(self) -> float:
         view, acc, grid = self.view, self.acc, self.grid
         boxes = view.mb * grid.boxes // grid.n.parts * ceil_div(view.groups, self.unit_groups)
-        if self.lanewise:
-            sets, steps = ceil_div(view.groups, acc.lanes), view.pixels
-        else:
-            sets = view.groups * ceil_div(view.oc, acc.vectors)
-            steps = view.pixels * self.src.extent.w // self.src.box.w // acc.lanes + 1
+        sets = view.groups * ceil_div(view.oc, acc.vectors)
+        steps = view.pixels * self.src.extent.w // self.src.box.w // acc.lanes + 1
         tiles = sets * ceil_div(rows := view.ic * view.taps, acc.rows)
         live = rows / ceil_div(rows, acc.rows)
-        loads = live * (1 / 2 if self.lanewise else 1) + acc.vectors / 2
+        loads = live + acc.vectors / 2
         calls = view.mb * view.d.dst * grid.h.parts * grid.w.parts + steps / piece_steps(view.dtype)
         return price(
             width_call=2,
             product=tiles * steps * max(live * acc.vectors / 2, loads, 4),
-            product_tile=tiles * calls * (2 + live / 2),
+            product_tile=tiles * calls * (4 + live),
             move=boxes * (self.src.cycles() + self.dst.cycles()),
             width_vector=boxes * (self.src.size + self.dst.size) / acc.lanes / 2,
             packed_line=4 * self.layout.nbytes / LINE_BYTES,
@@ -170,13 +149,11 @@ class Design:
         )
 
 
-def offer(lanewise: bool, request: ConvDesc, engine: Engine) -> Offer:
+def offer(request: ConvDesc, engine: Engine) -> Offer:
     view = gradient_view(request, "direct")
-    if lanewise and (view.groups == 1 or view.ic * view.oc > 1):
-        raise Skip("needs a depthwise layer")
     if (rows := view.ic * view.taps) > _MOST_ROWS_IN_ALL:
         raise Skip(f"needs at most {_MOST_ROWS_IN_ALL} weights for each output channel, got {rows}")
-    design = Design(view, engine.target, lanewise)
+    design = Design(view, engine.target)
     if (nbytes := (design.src.size + design.dst.size) * view.dtype.itemsize) > _MOST_STAGED_BYTES:
         raise Skip(f"needs a box to fit in {_MOST_STAGED_BYTES} bytes, got {nbytes}")
     cycles = design.cycles()
@@ -194,9 +171,6 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     taps = list(combinations(*(range(axis.kernel) for axis in view.axes)))
     rows = [src.shift(channel, tap) for channel in range(view.ic) for tap in taps]
     tile_plan = TilePlan(
-        src.staged.w if design.lanewise else acc.lanes,
-        src.staged.h,
-        dst.staged.h,
         dst.staged.c,
         rows,
     )
@@ -206,7 +180,6 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     staged_dst = scratch.reserve((dst.size + acc.vectors * dst.staged.c + acc.lanes) * itemsize)
     plan = DotsPlan(
         dots=Call(TileSpec(acc), tile_plan),
-        lanewise=design.lanewise,
         tile_rows=acc.rows,
         rows=len(rows),
         columns=acc.columns,

@@ -1,13 +1,13 @@
-"""The kernels of `dots.py`. An item is one split and a few units of groups."""
+"""The kernels of `width.py`. An item is one split and a few units of groups."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import Any
 
-from nbdnn.conv.gradients.dots import DotsPlan, DotsSpec, TilePlan, TileSpec
 from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
+from nbdnn.conv.gradients.width import DotsPlan, DotsSpec, TilePlan, TileSpec
 from nbdnn.conv.parts.boxes_kernel import Box, Range, locate, take_part
 from nbdnn.conv.parts.planes_kernel import stage_planes
 from nbdnn.conv.parts.staging_kernel import clear
@@ -35,7 +35,7 @@ def add_products(acc: Tile, rows: Any, offset: Scalar, columns: Pointer, pitch: 
 
 
 def tile_kernel(spec: TileSpec) -> Entry:
-    shape, columns = spec.acc, spec.acc.columns
+    shape, lanes, columns = spec.acc, spec.acc.lanes, spec.acc.columns
     wide = replace(shape.unfolded, dtype=WIDE)
 
     @njit
@@ -45,33 +45,29 @@ def tile_kernel(spec: TileSpec) -> Entry:
         rows: Range,
         src: Pointer,
         dst: Pointer,
-        size: Range,
+        steps: int,
         sums: Pointer,
     ) -> None:
-        lines, steps = size
         for first in range(rows[0], rows[1], live):
             inputs = tile.indexed(shape, src, view(WORDS, plan.rows, 0) + first)
             acc, pitch = tile.zeros(shape), plan.dst_channel
-            for line in range(lines):
-                start, gradients = line * plan.src_line, dst + line * plan.dst_line
-                for i in range(0, steps * plan.step, plan.step):
-                    acc = add_products(acc, inputs, start + i, gradients + i, pitch)
+            for i in range(0, steps * lanes, lanes):
+                acc = add_products(acc, inputs, i, dst + i, pitch)
             places = tile.strided(wide, sums + first * columns, columns, live)
             total = tile.convert(unfold(acc), wide) + tile.load(wide, places, columns)
             tile.store(total, places, columns, live)
 
-    span = (int, int)
-    arguments = TilePlan, int, span, shape.dtype, shape.dtype, span, WIDE
+    arguments = TilePlan, int, (int, int), shape.dtype, shape.dtype, int, WIDE
     return Entry(dots, arguments, variants=shape.rows)
 
 
 @njit
-def all_rows(plan: DotsPlan, src: Pointer, dst: Pointer, size: Range, sums: Pointer) -> None:
+def all_rows(plan: DotsPlan, src: Pointer, dst: Pointer, steps: int, sums: Pointer) -> None:
     live, taller = divide(plan.rows, ceil_divide(plan.rows, plan.tile_rows))
     middle = taller * (live + 1)
     if middle:
-        plan.dots(live + 1, (0, middle), src, dst, size, sums)
-    plan.dots(live, (middle, plan.rows), src, dst, size, sums)
+        plan.dots(live + 1, (0, middle), src, dst, steps, sums)
+    plan.dots(live, (middle, plan.rows), src, dst, steps, sums)
 
 
 def dots_kernel(spec: DotsSpec) -> Entry:
@@ -84,21 +80,13 @@ def dots_kernel(spec: DotsSpec) -> Entry:
         """One depth of a staged box, in pieces short enough to be summed in registers."""
         height, width = box[2][1] - box[2][0], box[3][1] - box[3][0]
         inputs, gradients = plan.src.staging.staged, plan.dst.staging.staged
-        if plan.lanewise:
-            lines = least(height, divide(plan.piece_steps, width)[0])
-            for h in range(0, height, lines):
-                size = least(lines, height - h), width
-                for group in range(0, groups, lanes):
-                    planes, columns = src + h * inputs.h + group, dst + h * gradients.h + group
-                    all_rows(plan, planes, columns, size, sums + group * plan.rows)
-            return
         steps = ceil_divide((height - 1) * inputs.h + width, lanes)
         for group in range(groups):
             for panel in range(plan.panels):
                 planes = src + group * plan.ic * inputs.c
                 columns = dst + (group * plan.oc + panel * plan.columns) * gradients.c
                 for step in range(0, steps, plan.piece_steps):
-                    size = 1, least(plan.piece_steps, steps - step)
+                    size = least(plan.piece_steps, steps - step)
                     all_rows(plan, planes + step * lanes, columns + step * lanes, size, sums)
                 sums += plan.rows * plan.columns
 
@@ -117,12 +105,11 @@ def dots_kernel(spec: DotsSpec) -> Entry:
             view(data, scratch, plan.staged_dst),
         )
         split, (first_unit, stop_unit) = take_part(plan.units, item)
-        group_size = plan.rows * (1 if plan.lanewise else plan.panels * plan.columns)
+        group_size = plan.rows * plan.panels * plan.columns
         first_group, stop_group = first_unit * plan.unit_groups, stop_unit * plan.unit_groups
         sums += split * plan.splits.size
         stop_group = least(stop_group, plan.groups)
-        padded_stop = ceil_divide(stop_group, lanes) * lanes if plan.lanewise else stop_group
-        for i in range(first_group * group_size, padded_stop * group_size):
+        for i in range(first_group * group_size, stop_group * group_size):
             view(WORDS, sums, 0)[i] = 0
         bias_sums = start_bias(
             plan.splits, bias_sums, split, (first_group * plan.oc, stop_group * plan.oc)
@@ -138,8 +125,7 @@ def dots_kernel(spec: DotsSpec) -> Entry:
                 for group in range(first_group, stop_group, plan.unit_groups):
                     last = least(group + plan.unit_groups, stop_group)
                     ic, oc = (group * plan.ic, last * plan.ic), (group * plan.oc, last * plan.oc)
-                    if not plan.lanewise:
-                        clear(vector, gradients, plan.dst.staging.staged.n)
+                    clear(vector, gradients, plan.dst.staging.staged.n)
                     stage_planes(
                         vector, plan.src, src + n * plan.src.staging.src.n, box, ic, inputs
                     )
