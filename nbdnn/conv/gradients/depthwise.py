@@ -14,7 +14,15 @@ from typing import NamedTuple
 from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import GROUP, IC, OC, Addressing, Forward
-from nbdnn.conv.gradients.partials import WIDE, Partials, Splits, gradient_view, split_count
+from nbdnn.conv.gradients.partials import (
+    SPLIT_PIXELS,
+    WIDE,
+    Partials,
+    Splits,
+    gradient_view,
+    split_count,
+    unit_spans,
+)
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.sliding.depthwise import Unit, groups_in_vector, list_units
 from nbdnn.dispatch.offer import Offer, Skip
@@ -107,8 +115,9 @@ def _schedule(
         list_units(view, spec.groups),
         view.weights_layout((GROUP, OC, IC), (GROUP, spec.groups)),
     )
-    spans = Cut(len(units), ceil_div(len(units), _UNITS_TOGETHER))
-    boxes = Cut(grid.boxes, split_count(view, layout, spans.parts, grid.boxes))
+    parts = ceil_div(len(units), _UNITS_TOGETHER)
+    boxes = Cut(grid.boxes, split_count(view.pixels / SPLIT_PIXELS, layout, parts, grid.boxes))
+    spans = unit_spans(len(units), parts, boxes.parts, engine.threads)
     partials, scratch = Partials(view, engine, layout, WIDE, boxes.parts), Layout()
     scratch.reserve_table(Output, _BOX_PIXELS)
     # Far enough ahead for the inputs of the next box.

@@ -17,7 +17,15 @@ import numpy as np
 from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward
-from nbdnn.conv.gradients.partials import Partials, Splits, gradient_view, mirrored, split_count
+from nbdnn.conv.gradients.partials import (
+    SPLIT_PIXELS,
+    Partials,
+    Splits,
+    gradient_view,
+    mirrored,
+    split_count,
+    unit_spans,
+)
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import Panels, make_panels
@@ -152,9 +160,9 @@ def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False)
     acc, unit_count = panels.acc, view.groups * panels.per_group * panels.chunks
     # Small weights go all together, so that the data is read once, and from end to end.
     together = panels.layout.nbytes <= 2 * target.l2_bytes * _SUMS_SHARE_OF_L2
-    units = Cut(unit_count, 1 if together else unit_count)
-    wanted = ceil_div(grid.boxes, product.MOST_NARROW_PIECES)
-    boxes = Cut(grid.boxes, split_count(view, panels.layout, units.parts, grid.boxes, wanted + 1))
+    parts, wanted = 1 if together else unit_count, ceil_div(grid.boxes, product.MOST_NARROW_PIECES)
+    splits = split_count(view.pixels / SPLIT_PIXELS, panels.layout, parts, grid.boxes, wanted + 1)
+    boxes, units = Cut(grid.boxes, splits), unit_spans(unit_count, parts, splits, engine.threads)
     sums_dtype = product.sums_dtype(view.dtype, boxes.longest)
     partials = Partials(view, engine, panels.layout, sums_dtype, boxes.parts)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import BIAS, DST, SRC, WEIGHTS, Addressing, Forward, data_ref, forward_view
+from nbdnn.conv.parts.boxes import Cut
 from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_steps
@@ -22,10 +23,10 @@ from nbdnn.simd.shape import Shape
 WIDE = np.dtype(np.float64)
 ITEM_SIZE = 4096
 # Enough items for many threads, whose number must not shape the sums.
-_WANTED_ITEMS = 32
+_WANTED_ITEMS, _ITEMS_PER_THREAD = 16, 2
 _MOST_SPLITS, _MOST_BYTES = 64, 16 << 20
 # Fewer outputs than this would not repay a split's share of the final sum.
-_LEAST_SPLIT_PIXELS = 768
+SPLIT_PIXELS = 1536
 
 
 def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
@@ -47,13 +48,22 @@ def mirrored(view: Forward, axes: Sequence[Axis] | None = None) -> Forward:
     return replace(view, desc=desc, src=view.dst, ic=view.oc, d=d, h=h, w=w)
 
 
-def split_count(view: Forward, layout: MemoryDesc, units: int, parts: int, wanted: int = 1) -> int:
-    """How many splits to cut `parts` parts of the outputs into, given `units` items for each."""
-    most = min(
-        _MOST_SPLITS, parts, _MOST_BYTES // layout.nbytes, view.pixels // _LEAST_SPLIT_PIXELS
-    )
+def split_count(work: float, layout: MemoryDesc, units: int, parts: int, wanted: int = 1) -> int:
+    """How many splits to cut `parts` parts of the outputs into, given `units` items for each.
+
+    `work` counts how many splits would each repay their share of the final sum.
+    """
+    worthwhile = max(int(work), 2 * (units == 1 and work > 1 / 3))
+    most = min(_MOST_SPLITS, parts, _MOST_BYTES // layout.nbytes, worthwhile)
     splits = max(1, min(most, max(wanted, ceil_div(_WANTED_ITEMS, units))))
     return splits - splits % 2 if splits > 1 else 1
+
+
+def unit_spans(units: int, parts: int, splits: int, threads: int) -> Cut:
+    """Units cut into `parts`, or finer if threads would lack items. This changes no sum."""
+    if threads > 1 and splits * parts < _ITEMS_PER_THREAD * threads:
+        parts = min(units, threads * ceil_div(_ITEMS_PER_THREAD, splits))
+    return Cut(units, parts)
 
 
 class BiasPlan(NamedTuple):

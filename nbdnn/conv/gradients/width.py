@@ -16,6 +16,7 @@ from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import GROUP, IC, OC, Forward
 from nbdnn.conv.gradients import direct
 from nbdnn.conv.gradients.partials import (
+    SPLIT_PIXELS,
     WIDE,
     Partials,
     Splits,
@@ -166,7 +167,9 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     units = Cut(
         unit_count, ceil_div(unit_count, 1 if design.unit_groups > acc.lanes else _UNITS_TOGETHER)
     )
-    boxes = Cut(grid.boxes, split_count(view, design.layout, units.parts, grid.boxes))
+    boxes = Cut(
+        grid.boxes, split_count(view.pixels / SPLIT_PIXELS, design.layout, units.parts, grid.boxes)
+    )
     partials = Partials(view, engine, design.layout, WIDE, boxes.parts)
     taps = list(combinations(*(range(axis.kernel) for axis in view.axes)))
     rows = [src.shift(channel, tap) for channel in range(view.ic) for tap in taps]

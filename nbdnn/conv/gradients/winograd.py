@@ -39,6 +39,7 @@ _M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 1.2, 0.4
 _LEAST_TILES, _MOST_TILES = 16, 64
 # M is transformed back and emptied this often, since its rounding errors grow in that transform.
 _ROUND_BLOCKS = 16
+_SPLIT_TILES = 160  # Each split transforms its own M back.
 _MOST_SWEEPING_UNITS = 16
 
 
@@ -166,7 +167,9 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
         design.blocks.longest,
     )
     view, schemes, itemsize = forward.view, forward.schemes, acc.dtype.itemsize
-    splits = split_count(view, panels.layout, design.units, design.blocks.parts)
+    splits = split_count(
+        forward.tiles / _SPLIT_TILES, panels.layout, design.units, design.blocks.parts
+    )
     blocks = Cut(design.blocks.parts, splits)
     sums_dtype = product.sums_dtype(view.dtype, ceil_div(blocks.longest, _ROUND_BLOCKS))
     partials = Partials(view, engine, panels.layout, sums_dtype, splits)
