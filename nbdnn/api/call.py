@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +28,7 @@ from nbdnn.layouts.arrays import as_array, ascending, class_name
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, snapshot
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine
 
 
@@ -181,7 +181,7 @@ class DataCall:
             in_bytes = MemoryDesc((*out.shape, out.numpy_dtype.itemsize), "u8", (*out.strides, 1))
             check_distinct(in_bytes, "out, as bytes,")
 
-    @cached_property
+    @lazy
     def primitive(self) -> Primitive:
         return self.pd.create()
 

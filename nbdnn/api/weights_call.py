@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from nbdnn.api.call import Binding, DataAxes
@@ -16,6 +14,7 @@ from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
 from nbdnn.layouts.dtypes import is_float, numpy_type
 from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine
 
 
@@ -59,7 +58,7 @@ class WeightsCall:
         self.search = search(request, engine)
         self.pd = self.search.best
 
-    @cached_property
+    @lazy
     def primitive(self) -> Primitive:
         return self.pd.create()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 from nbdnn.conv.geometry import PerAxis, check_bias, check_weights, make_problem, per_axis
@@ -12,6 +11,7 @@ from nbdnn.conv.strings import format_problem
 from nbdnn.eltwise.attributes import Attributes
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
+from nbdnn.runtime.lazy import lazy
 
 ALGORITHMS = ("auto", "direct", "winograd")
 # For each direction: the keyword of each tensor at a run, in the order of a schedule's arrays.
@@ -146,7 +146,7 @@ class ConvDesc:
     def kind(self) -> str:
         return "convolution_" + self.direction
 
-    @cached_property
+    @lazy
     def arguments(self) -> dict[str, MemoryDesc]:
         tensors = {role: vars(self)[side] for role, side in _ROLES[self.direction].items()}
         return {role: desc for role, desc in tensors.items() if desc}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from math import prod
 from typing import Literal, NamedTuple
@@ -18,6 +18,7 @@ from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Block, Tag, channels_last
 from nbdnn.layouts.window import Axis
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Ref
 
 SRC, WEIGHTS, DST, BIAS = map(Ref, range(4))
@@ -108,7 +109,7 @@ class Forward:
     spatial_order: tuple[int, ...]  # the request's axes, outermost in dst first
     positions: tuple[int, ...]  # which of d, h and w each of those became
 
-    @cached_property
+    @lazy
     def dtype(self) -> np.dtype:
         return self.desc.src.numpy_dtype
 
@@ -116,25 +117,25 @@ class Forward:
     def axes(self) -> tuple[Axis, Axis, Axis]:
         return self.d, self.h, self.w
 
-    @cached_property
+    @lazy
     def taps(self) -> int:
         return self.d.kernel * self.h.kernel * self.w.kernel
 
-    @cached_property
+    @lazy
     def pixels(self) -> int:
         return self.mb * self.d.dst * self.h.dst * self.w.dst
 
-    @cached_property
+    @lazy
     def data_bytes(self) -> int:
         """Of src and dst together."""
         problem = self.desc.problem
         return (prod(problem.src_shape) + prod(problem.dst_shape)) * self.dtype.itemsize
 
-    @cached_property
+    @lazy
     def weights(self) -> MemoryDesc:
         return grouped_weights(self.desc)
 
-    @cached_property
+    @lazy
     def epilogue(self) -> EpilogueSpec:
         return self.desc.attributes.epilogue(self.dtype, self.desc.bias is not None)
 

@@ -6,7 +6,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from nbdnn.dispatch.cache import BoundedCache, forgettable
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import Tensor, as_tensor, as_writable_tensor, snapshot
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine, Program, Schedule
 
 VERBOSE = os.environ.get("NBDNN_VERBOSE", "0") not in ("", "0")
@@ -43,7 +43,7 @@ class PrimitiveDesc:
         nested = dict.fromkeys(inner.full_name for inner in self.offer.nested)
         return f"{self.name}({','.join(nested)})" if nested else self.name
 
-    @cached_property
+    @lazy
     def schedule(self) -> Schedule:
         return self.offer.schedule() if self.offer.schedule else Schedule()
 

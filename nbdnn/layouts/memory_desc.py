@@ -6,7 +6,7 @@ import operator
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from math import prod
 from typing import Protocol
 
@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from nbdnn.layouts.dtypes import numpy_type, type_name
 from nbdnn.layouts.tags import Block, Tag, parse_tag
 from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine, Ref, Step
 
 
@@ -84,7 +85,7 @@ class MemoryDesc:
         vars(changed).update({name: vars(self)[name] for name in _FIELDS}, **changes)
         return changed
 
-    @cached_property
+    @lazy
     def _key(self) -> tuple[object, ...]:
         strides = tuple(s if n > 1 else 0 for s, n in zip(self.strides, self.outer_shape))
         return self.shape, self.dtype, strides, self.blocks, self.offset, self.is_any, self.appendix
@@ -105,7 +106,7 @@ class MemoryDesc:
     def block_size(self, axis: int) -> int:
         return prod(block.size for block in self.blocks if block.axis == axis)
 
-    @cached_property
+    @lazy
     def outer_shape(self) -> tuple[int, ...]:
         """The number of blocks along each axis."""
         if not self.blocks:
@@ -116,7 +117,7 @@ class MemoryDesc:
     def padded_shape(self) -> tuple[int, ...]:
         return tuple(n * self.block_size(axis) for axis, n in enumerate(self.outer_shape))
 
-    @cached_property
+    @lazy
     def size(self) -> int:
         """Elements in a buffer that holds this layout."""
         if self.is_any:
@@ -150,7 +151,7 @@ class MemoryDesc:
             return f"{self.tag}+{self.appendix}"
         return str(self.tag) if self.blocks or self == self.with_layout(self.tag) else self.strides
 
-    @cached_property
+    @lazy
     def overlaps_itself(self) -> bool:
         """Whether two elements may share a place, so that it cannot be written."""
         span = prod(block.size for block in self.blocks)

@@ -7,7 +7,7 @@ which are added up at the end of each piece.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import product as combinations
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ from nbdnn.conv.parts.staging import Spatial
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
@@ -89,7 +90,7 @@ class Design:
     view: Forward
     target: Target
 
-    @cached_property
+    @lazy
     def acc(self) -> Shape:
         view, lanes = self.view, self.target.lanes(self.view.dtype.itemsize)
         most_vectors = _MOST_VECTORS if self.target.registers > 16 else 2
@@ -97,13 +98,13 @@ class Design:
         rows = min(_MOST_ROWS, (self.target.registers - vectors - 2) // vectors)
         return Shape(view.dtype, rows, vectors, lanes, lanes)
 
-    @cached_property
+    @lazy
     def unit_groups(self) -> int:
         view, lanes = self.view, self.acc.lanes
         transposes = "channels" in (view.src.contiguous, view.dst.contiguous)
         return min(view.groups, ceil_div(lanes, min(view.ic, view.oc))) if transposes else 1
 
-    @cached_property
+    @lazy
     def grid(self) -> Grid:
         view, lanes = self.view, self.acc.lanes
         pixel_bytes = (
@@ -115,18 +116,18 @@ class Design:
         )
         return make_grid(view, pixels, max(4 * lanes, pixels // (1 + 2 * halo(view.h))))
 
-    @cached_property
+    @lazy
     def src(self) -> PlaneLayout:
         box = Spatial(self.grid.d.longest, self.grid.h.longest, self.grid.w.longest)
         return PlaneLayout(self.view, self.target, box, self.unit_groups * self.view.ic)
 
-    @cached_property
+    @lazy
     def dst(self) -> PlaneLayout:
         # Seen as flat, both must have rows of one length.
         width, channels = self.src.extent.w, self.unit_groups * self.view.oc
         return PlaneLayout(mirrored(self.view), self.target, self.src.box, channels, width)
 
-    @cached_property
+    @lazy
     def layout(self) -> MemoryDesc:
         return self.view.weights_layout((GROUP, OC, IC), (OC, self.acc.columns))
 

@@ -10,7 +10,7 @@ tiles outweigh the others; then `direct.py` runs instead. It loses with few chan
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 from nbdnn.conv.costs import far_lines, price
@@ -29,6 +29,7 @@ from nbdnn.conv.winograd.scheme import Scheme
 from nbdnn.conv.winograd.transform import TransformPlan, TransformSpec, dense_strides
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import LINE_BYTES, Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
@@ -92,7 +93,7 @@ class WinogradGradientSpec(Spec):
 class GradientDesign:
     forward: Design
 
-    @cached_property
+    @lazy
     def panels(self) -> Panels:
         design, view, lanes = self.forward, self.forward.view, self.forward.lanes
         acc = product.choose_tile(design.target, view.dtype, view.oc, lanes, False)
@@ -106,7 +107,7 @@ class GradientDesign:
         )
         return make_panels(view, acc, chunk_ic, chunk_ic)
 
-    @cached_property
+    @lazy
     def blocks(self) -> Cut:
         design, panels = self.forward, self.panels
         tile_bytes = (
@@ -121,7 +122,7 @@ class GradientDesign:
     def units(self) -> int:
         return self.forward.view.groups * self.panels.per_group * self.panels.chunks
 
-    @cached_property
+    @lazy
     def dst(self) -> Design:
         """diff_dst in the same tiles and strips, as if it were the src of a kernel of one tap."""
         design = self.forward

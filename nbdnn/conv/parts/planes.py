@@ -6,7 +6,6 @@ Within its phase, a tap then lines up with every output at one constant shift.
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from math import prod
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.conv.parts.staging import Spatial, Staging, make_staging, row_move_cycles, staging_loops
 from nbdnn.layouts.window import Axis, round_up
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import odd_lines
 from nbdnn.simd.targets import Target
 
@@ -56,12 +56,12 @@ class PlaneLayout:
     channels: int
     least_width: int = 0
 
-    @cached_property
+    @lazy
     def extent(self) -> Spatial:
         d, h, w = (size + halo(axis) for size, axis in zip(self.box, self.view.axes))
         return Spatial(d, h, max(w, self.least_width))
 
-    @cached_property
+    @lazy
     def staged(self) -> Addressing:
         """`n` steps from phase to phase."""
         (depth, height, width), channels = self.extent, self.channels
@@ -78,7 +78,7 @@ class PlaneLayout:
     def _strides(self) -> Spatial:
         return Spatial(*(axis.stride for axis in self.view.axes))
 
-    @cached_property
+    @lazy
     def _starts(self) -> dict[tuple[int, ...], int]:
         phases = product(*map(remainders, self.view.axes))
         return {phase: index * self.staged.n for index, phase in enumerate(phases)}

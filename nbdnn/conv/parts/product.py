@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,7 +167,6 @@ def term_cycles(acc: Shape, columns: int) -> float:
     return ceil_div(columns, acc.columns) * step_cycles(acc, acc.rows) / acc.rows / acc.fold
 
 
-@cache
 def _tiles(target: Target, dtype: np.dtype, granule: int, foldable: bool) -> list[Shape]:
     lanes = target.lanes(dtype.itemsize)
     fold = max(1, lanes // granule) if foldable else 1
@@ -181,6 +180,7 @@ def _tiles(target: Target, dtype: np.dtype, granule: int, foldable: bool) -> lis
     return [acc for acc in tiles if acc.columns % granule == 0]
 
 
+@lru_cache(maxsize=1024)
 def choose_tile(
     target: Target, dtype: np.dtype, columns: int, granule: int, foldable: bool
 ) -> Shape:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from itertools import product as combinations
 from math import prod
 from typing import NamedTuple
@@ -40,6 +40,7 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import ceil_div, round_up
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
@@ -118,11 +119,11 @@ class Design:
     target: Target
     most_pixels: int
 
-    @cached_property
+    @lazy
     def acc(self) -> Shape:
         return _tile(self.view, self.target)
 
-    @cached_property
+    @lazy
     def grid(self) -> Grid:
         view = self.view
         room = int(self.target.l2_bytes * _BOX_SHARE_OF_L2) // view.dtype.itemsize
@@ -141,11 +142,11 @@ class Design:
         longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
         return make_grid(view, pixels, longest_row)._replace(units=units)
 
-    @cached_property
+    @lazy
     def box(self) -> Spatial:
         return Spatial(self.grid.d.longest, self.grid.h.longest, self.grid.w.longest)
 
-    @cached_property
+    @lazy
     def planes(self) -> PlaneLayout:
         return PlaneLayout(self.view, self.target, self.box, self.grid.units.longest * self.view.ic)
 

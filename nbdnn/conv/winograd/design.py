@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ from nbdnn.conv.winograd.weights import Derived
 from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
+from nbdnn.runtime.lazy import lazy
 from nbdnn.simd.targets import Target
 
 # The product of the axes' `growth` that keeps the accuracy promise. It admits F(6, 3) in 2D and
@@ -52,6 +53,11 @@ def _lattice(axis: Axis, scheme: Scheme) -> Lattice:
     return Lattice(axis, scheme.outputs, scheme.stride, scheme.span, axis.phases, tiles)
 
 
+@lru_cache(maxsize=16)
+def _one_tap(stride: int) -> Scheme:
+    return Scheme(stride=stride)
+
+
 def _schemes(axes: tuple[Axis, ...], outputs: int) -> Schemes:
     sliding = sum(axis.kernel > 1 for axis in axes)
     if not sliding:
@@ -67,7 +73,7 @@ def _schemes(axes: tuple[Axis, ...], outputs: int) -> Schemes:
                 f"has no accurate scheme that saves work on {axis.kernel} taps at stride "
                 f"{axis.stride}, with {sliding} such axes"
             )
-        found.append(scheme or Scheme(stride=stride))
+        found.append(scheme or _one_tap(stride))
     d, h, w = found
     if h.points * w.points > _MOST_PLANE_POINTS or outputs**sliding > MOST_WINDOWS:
         raise Skip(f"needs a smaller tile than {d.points}×{h.points}×{w.points} points")
@@ -89,39 +95,39 @@ class Design:
             raise Skip(f"is accurate to {_MOST_TERMS} terms a sum, got {view.ic * view.taps}")
         return cls(view, target, _schemes(view.axes, outputs))
 
-    @cached_property
+    @lazy
     def lattices(self) -> tuple[Lattice, ...]:
         return tuple(map(_lattice, self.view.axes, self.schemes))
 
-    @cached_property
+    @lazy
     def tiles(self) -> int:
         return self.view.mb * prod(lattice.phases * lattice.tiles for lattice in self.lattices)
 
-    @cached_property
+    @lazy
     def points(self) -> int:
         return prod(scheme.points for scheme in self.schemes)
 
-    @cached_property
+    @lazy
     def lanes(self) -> int:
         return self.target.lanes(self.view.dtype.itemsize)
 
-    @cached_property
+    @lazy
     def padded_ic(self) -> int:
         return round_up(self.view.ic, self.lanes)
 
-    @cached_property
+    @lazy
     def acc(self) -> product.Shape:
         view = self.view
         granules = (self.lanes, max(1, self.lanes // 2))
         tiles = [product.choose_tile(self.target, view.dtype, view.oc, g, True) for g in granules]
         return min(tiles, key=lambda acc: product.term_cycles(acc, view.oc) * (1 + acc.fold / 20))
 
-    @cached_property
+    @lazy
     def u_bytes(self) -> int:
         view = self.view
         return self.points * view.ic * round_up(view.oc, self.acc.columns) * view.dtype.itemsize
 
-    @cached_property
+    @lazy
     def block_tiles(self) -> int:
         """As many tiles as keep V and M in L2, or more if that would read a large U too often."""
         tile_bytes = self.points * (self.padded_ic + self.acc.columns) * self.view.dtype.itemsize
@@ -144,14 +150,14 @@ class Design:
     def blocks(self) -> int:
         return ceil_div(self.tiles, self.block_tiles)
 
-    @cached_property
+    @lazy
     def on_the_fly(self) -> bool:
         """Whether U is made chunk by chunk in cache: it is not prepared, large and seldom used."""
         view, large = self.view, self.u_bytes > self.target.l2_bytes
         prepared = view.weights.is_any or view.weights.appendix is not None
         return not prepared and large and self.blocks <= _MOST_TRANSFORMS_ON_THE_FLY
 
-    @cached_property
+    @lazy
     def panels(self) -> Panels:
         view, acc, most_ic = self.view, self.acc, _CHUNK_IC * self.acc.fold
         if self.on_the_fly:
@@ -163,11 +169,11 @@ class Design:
         chunk_ic = round_up(ceil_div(view.ic, chunks), self.lanes if chunks > 1 else acc.fold)
         return make_panels(view, acc, chunk_ic, chunk_ic)
 
-    @cached_property
+    @lazy
     def derived(self) -> Derived:
         return Derived(self.panels, self.schemes, not self.on_the_fly)
 
-    @cached_property
+    @lazy
     def reads_in_place(self) -> bool:
         """Whether tiles within the image can be transformed from src as it lies."""
         view, src = self.view, self.view.src
@@ -175,7 +181,7 @@ class Design:
         whole_vectors = view.ic % self.lanes == 0 and src.block % self.lanes == 0
         return src.c == 1 and whole_vectors and aligned and not self.across_phases
 
-    @cached_property
+    @lazy
     def strip_tiles(self) -> int:
         """Tiles along w that are staged and stored together, to fill the vectors of transposes."""
         view, w = self.view, self.schemes[2]
@@ -192,7 +198,7 @@ class Design:
         """Whether a strip's tiles interleave, one from each phase, instead of following on."""
         return self.view.w.phases > 1 and self.strip_tiles > 1
 
-    @cached_property
+    @lazy
     def layout(self) -> MemoryDesc:
         return self.panels.layout.with_appendix(self.derived)
 

@@ -9,7 +9,7 @@ that are each a short, dense filter; their products are simply listed one after 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.lazy import lazy
 
 # By the number of products: the positive interpolation points. Each comes with its negative, which
 # halves the transforms' work. Infinity is always added, and zero where one more is needed. These
@@ -74,7 +75,7 @@ class Scheme:
         """The inputs that a tile reads."""
         return (self.outputs - 1) * self.stride + self.taps
 
-    @cached_property
+    @lazy
     def parts(self) -> list[range]:
         """The taps of each part."""
         parts = []
@@ -85,11 +86,11 @@ class Scheme:
             parts += [taps[start:stop] for start, stop in pairwise(cuts)]
         return parts
 
-    @cached_property
+    @lazy
     def points(self) -> int:
         return sum(self.outputs + len(part) - 1 for part in self.parts)
 
-    @cached_property
+    @lazy
     def matrices(self) -> Matrices:
         inputs, weights = np.zeros((self.points, self.span)), np.zeros((self.points, self.taps))
         outputs, first = np.zeros((self.outputs, self.points)), 0
@@ -101,7 +102,7 @@ class Scheme:
             outputs[:, rows] = dense.outputs
         return Matrices(inputs, weights, outputs)
 
-    @cached_property
+    @lazy
     def growth(self) -> float:
         """How much larger the products are than the outputs that they cancel down to.
 
