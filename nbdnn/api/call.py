@@ -121,7 +121,8 @@ class DataCall:
     ) -> None:
         given_src, given_weights = described(src)[0], described(weights)[0]
         given_bias = described(bias)[0] if bias else None
-        axes = DataAxes(given_src.shape, options, "src" if src_shape is None else "diff_dst")
+        self._src_name = "src" if src_shape is None else "diff_dst"
+        axes = DataAxes(given_src.shape, options, self._src_name)
         logical_src = axes.logical(given_src)
         if src_shape is None:
             problem = layer_problem(options, logical_src.shape)
@@ -196,7 +197,11 @@ class DataCall:
     ) -> None:
         if self.dtype == "s64":
             added = out if self.options.attributes.reads_dst else None
-            check_integer_range(src, np.asarray(weights).swapaxes(0, self.transposed), bias, added)
+            plain = np.asarray(weights)
+            if self.transposed:  # A row for each channel of the result, with its own group's terms.
+                grouped = plain.reshape(self.options.groups, -1, *plain.shape[1:])
+                plain = grouped.swapaxes(1, 2).reshape(self.options.groups * plain.shape[1], -1)
+            check_integer_range(src, plain, bias, added, self._src_name)
 
     def compute(
         self, src: Operand, weights: np.ndarray, bias: Operand | None, result: Operand, fresh: bool

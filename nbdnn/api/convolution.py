@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from nbdnn.api import jobs
 from nbdnn.api.operands import Operand
 from nbdnn.api.options import Padding
+from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.attributes import PostOp
-from nbdnn.layouts.memory_desc import integers
 
 
 def convolution(
@@ -71,7 +71,7 @@ def convolution_backward_data(
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
     options = stride, padding, dilation, groups, channels_last, (), dtype, algorithm, None
-    return jobs.run_data(diff_dst, weights, None, integers(src_shape, "src_shape"), out, options)
+    return jobs.run_data(diff_dst, weights, None, as_shape(src_shape, "src_shape"), out, options)
 
 
 def convolution_backward_weights(

@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 from nbdnn.api import jobs
 from nbdnn.api.operands import Operand
 from nbdnn.api.options import Padding, given
+from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.attributes import PostOp
-from nbdnn.layouts.memory_desc import integers
 
 
 def deconvolution(
@@ -82,7 +82,7 @@ def deconvolution_backward_data(
         algorithm,
         given(output_padding),
     )
-    return jobs.run_data(diff_dst, weights, None, integers(src_shape, "src_shape"), out, options)
+    return jobs.run_data(diff_dst, weights, None, as_shape(src_shape, "src_shape"), out, options)
 
 
 def deconvolution_backward_weights(

@@ -12,12 +12,11 @@ from typing import Any
 import numpy as np
 
 from nbdnn.api.call import DataCall, as_out
-from nbdnn.api.operands import Operand, as_operand, described, form_of
+from nbdnn.api.operands import Operand, as_operand, form_of
 from nbdnn.api.options import Options, parse_options
+from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall
 from nbdnn.dispatch.cache import forgettable
-from nbdnn.layouts.memory_desc import integers
-from nbdnn.layouts.tensor import check_distinct, check_writable
 from nbdnn.runtime.program import current_engine
 
 _data_call = forgettable(lru_cache(maxsize=256)(DataCall))
@@ -65,36 +64,25 @@ def run_data(
 
 
 def plan_weights(
-    src: Any, diff_dst: Any, weights_shape: Sequence[int], options: Sequence[Any]
+    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, options: Sequence[Any]
 ) -> tuple[WeightsCall, Operand, Operand, Options]:
     src, diff_dst = as_operand(src, "src"), as_operand(diff_dst, "diff_dst")
-    parsed = parse_options(integers(weights_shape, "weights_shape"), *options)
+    parsed = parse_options(as_shape(weights_shape, "weights_shape"), *options)
     call = _weights_call(parsed, form_of(src), form_of(diff_dst), current_engine())
+    if out is not None:
+        call.check_out(out)
     return call, src, diff_dst, parsed
 
 
 def run_weights(
     src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, options: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray]:
-    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, options)
+    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, out, options)
     results = call.compute(src, diff_dst)
     if call.exchanged:
         results.append(_channel_sums(diff_dst, parsed, call.result_type))
     if out is None:
         return results[0], results[1]
-    if (
-        not isinstance(out, tuple | list)
-        or [isinstance(each, np.ndarray) for each in out] != [True] * 2
-    ):
-        raise TypeError(f"out is a {type(out).__name__}; expected arrays (diff_weights, diff_bias)")
-    for target, result in zip(out, results):
-        if (target.shape, target.dtype.name) != (result.shape, result.dtype.name):
-            raise ValueError(
-                f"out has an array of shape {target.shape} and type {target.dtype}; "
-                f"expected {result.shape} and {result.dtype}"
-            )
-        check_writable(target, "out")
-        check_distinct(described(form_of(target))[0], "out")
     for target, result in zip(out, results):
         target[...] = result
     return out[0], out[1]

@@ -76,6 +76,11 @@ def _parse(
     output_padding: Any,
 ) -> Options:
     groups = integer(groups, "groups", 1)
+    if output_padding is not None and len(weights_shape) > 2 and weights_shape[0] % groups:
+        raise ValueError(
+            f"groups is {groups}; expected a divisor of the {weights_shape[0]} input channels of "
+            f"weights (IC, OC/groups, *kernel) = {weights_shape}"
+        )
     check_weights(weights_shape, groups)
     check_algorithm(algorithm)
     if getattr(channels_last, "ndim", 0) or channels_last not in (False, True):

@@ -17,7 +17,7 @@ def _largest(operand: Operand | None) -> int:
 
 
 def check_integer_range(
-    src: Operand, weights: Operand, bias: Operand | None, added: Operand | None
+    src: Operand, weights: Operand, bias: Operand | None, added: Operand | None, src_name: str
 ) -> None:
     """`added` is what a Sum post-op adds."""
     largest_src = _largest(src)
@@ -25,6 +25,6 @@ def check_integer_range(
     gain = float(rows.sum(axis=1).max())
     if largest_src * gain + _largest(bias) + _largest(added) >= 2**63:
         raise ValueError(
-            f"src has values up to {largest_src} and weights add up to {gain:.0f}; expected sums "
-            "that fit in int64. Convert src to float64 for a rounded result"
+            f"{src_name} has values up to {largest_src} and weights add up to {gain:.0f}; expected "
+            f"sums that fit in int64. Convert {src_name} to float64 for a rounded result"
         )

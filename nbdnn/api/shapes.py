@@ -3,12 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from nbdnn.api.options import Options
 from nbdnn.conv.problem import Problem
+from nbdnn.layouts.memory_desc import integers
 from nbdnn.layouts.window import Axis, extent
 
 Shape = tuple[int, ...]
+
+
+def as_shape(value: Any, argument: str) -> Shape:
+    if len(getattr(value, "shape", ())) > 1:
+        raise TypeError(
+            f"{argument} is an array of shape {tuple(value.shape)}; expected a sequence of "
+            f"integers, such as {argument.removesuffix('_shape')}.shape"
+        )
+    return integers(value, argument)
 
 
 def layer_problem(options: Options, src_shape: Sequence[int]) -> Problem:

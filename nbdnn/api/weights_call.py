@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from nbdnn.api.call import Binding, DataAxes
-from nbdnn.api.operands import Form, Operand, allocator, assign, described
+from nbdnn.api.operands import Form, Operand, allocator, assign, described, form_of
 from nbdnn.api.options import Options
 from nbdnn.api.shapes import fitted_problem, fitting_weights_shape
 from nbdnn.api.types import compute_type, default_type
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
+from nbdnn.layouts.arrays import as_array, class_name
 from nbdnn.layouts.dtypes import is_float, numpy_type
 from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.tensor import check_distinct, check_writable
 from nbdnn.runtime.program import Engine
 
 
@@ -46,6 +49,7 @@ class WeightsCall:
         data = axes.logical(self.src.desc), dst_axes.logical(self.dst.desc)
         weights = MemoryDesc(options.weights_shape, dtype, "abx")
         bias = MemoryDesc((problem.oc,), dtype, "a")
+        self._result_shapes = options.weights_shape, (shapes[1][1],)
         self._allocators = allocator(weights, False), allocator(bias, False)
         request = ConvDesc.unchecked(
             "backward_weights",
@@ -58,6 +62,29 @@ class WeightsCall:
         )
         self.search = search(request, engine)
         self.pd = self.search.best
+
+    def check_out(self, out: Any) -> None:
+        if not isinstance(out, tuple | list) or len(out) != 2:
+            length = f" of length {len(out)}" if isinstance(out, tuple | list) else ""
+            raise TypeError(
+                f"out is a {class_name(out)}{length}; expected a pair (diff_weights, diff_bias)"
+            )
+        dtype = numpy_type(self.result_type)
+        for name, target, shape in zip(("out[0]", "out[1]"), out, self._result_shapes):
+            if not isinstance(target, np.ndarray):
+                raise TypeError(f"{name} is a {class_name(target)}; expected a NumPy array")
+            array = as_array(target, name)
+            if array.shape != shape:
+                raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
+            if array.dtype.name != dtype.name:
+                raise TypeError(
+                    f"{name} has type {array.dtype}; expected {dtype}, "
+                    f"or dtype='{array.dtype.name}' to convert the result"
+                )
+            check_writable(array, name)
+            check_distinct(described(form_of(array))[0], name)
+        if np.shares_memory(*out):
+            raise ValueError("out[0] and out[1] overlap; expected separate arrays")
 
     @cached_property
     def primitive(self) -> Primitive:
