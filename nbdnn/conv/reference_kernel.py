@@ -54,7 +54,7 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
     ) -> Any:
         """With `ones`, every input counts as 1, in range or not."""
         d, h, w = plan.d, plan.h, plan.w
-        total, part, terms = tile.zeros(wide), tile.zeros(wide), 0
+        total, pieces, part, terms = tile.zeros(wide), tile.zeros(wide), tile.zeros(wide), 0
         for tap in range(d.kernel * h.kernel * w.kernel):
             rest, kw = divide(tap, w.kernel)
             kd, kh = divide(rest, h.kernel)
@@ -73,9 +73,11 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
                     weight = tile.load(one, k + at(plan.weights[2], b))
                     part += tile.convert(value, wide) * tile.convert(weight, wide)
                     terms += 1
-                    if terms == PIECE_TERMS:
-                        total, part, terms = total + part, tile.zeros(wide), 0
-        return total + part
+                    if terms % PIECE_TERMS == 0:
+                        pieces, part = pieces + part, tile.zeros(wide)
+                        if terms == PIECE_TERMS * PIECE_TERMS:
+                            total, pieces, terms = total + pieces, tile.zeros(wide), 0
+        return total + (pieces + part)
 
     @njit
     def convolve(

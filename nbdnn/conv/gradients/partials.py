@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,8 @@ _WANTED_ITEMS = 32
 _MOST_SPLITS, _MOST_BYTES = 64, 16 << 20
 # Fewer outputs than this would not repay a split's share of the final sum.
 _LEAST_SPLIT_PIXELS = 768
+# f64 has no wider type to sum in, so only more splits keep its running totals short.
+_MOST_WIDE_TERMS = 512
 
 
 def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
@@ -53,6 +56,9 @@ def split_count(view: Forward, layout: MemoryDesc, units: int, parts: int, wante
         _MOST_SPLITS, parts, _MOST_BYTES // layout.nbytes, view.pixels // _LEAST_SPLIT_PIXELS
     )
     splits = max(1, min(most, max(wanted, ceil_div(_WANTED_ITEMS, units))))
+    if view.dtype == WIDE:
+        short = min(ceil_div(parts, _MOST_WIDE_TERMS), isqrt(parts))
+        splits = max(splits, min(short, _MOST_BYTES // layout.nbytes))
     return splits - splits % 2 if splits > 1 else 1
 
 

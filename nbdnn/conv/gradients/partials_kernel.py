@@ -42,6 +42,7 @@ def bias_kernel(spec: BiasSpec) -> Entry:
     vector, line_width, wide_line = replace(line, vectors=1), line.width, replace(line, dtype=WIDE)
     wide = replace(vector, dtype=WIDE)
     folded = replace(wide, fold=lanes)
+    unfolded = folded.unfolded
 
     def along_channels(
         plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer
@@ -56,7 +57,7 @@ def bias_kernel(spec: BiasSpec) -> Entry:
                 plan.dst.w,
                 dst + block * plan.dst.block_stride + within,
             )
-            total, piece, terms = tile.load(wide_line, sums + channel, count), tile.zeros(line), 0
+            total, piece, terms = tile.zeros(wide_line), tile.zeros(line), 0
             for n in range(n0, n1):
                 for d in range(d0, d1):
                     for h in range(h0, h1):
@@ -69,14 +70,15 @@ def bias_kernel(spec: BiasSpec) -> Entry:
                                     tile.zeros(line),
                                     0,
                                 )
-            tile.store(total + tile.convert(piece, wide), sums + channel, count)
+            total += tile.convert(piece, wide)
+            tile.store(total + tile.load(wide_line, sums + channel, count), sums + channel, count)
             channel += count
 
     def along_width(plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer) -> None:
         (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
         for channel in range(channels[0], channels[1]):
             block, within = divide(channel, plan.dst.block)
-            total = tile.load(folded, sums + channel, 1)
+            total = tile.zeros(folded)
             for n in range(n0, n1):
                 for d in range(d0, d1):
                     for h in range(h0, h1):
@@ -88,7 +90,7 @@ def bias_kernel(spec: BiasSpec) -> Entry:
                             else:
                                 values = tile.load(vector, row + w, w1 - w)
                             total += tile.convert(values, wide)
-            tile.store(unfold(total), sums + channel, 1)
+            tile.store(unfold(total) + tile.load(unfolded, sums + channel, 1), sums + channel, 1)
 
     span = (int, int)
     kernel = njit(along_channels if spec.along_channels else along_width)

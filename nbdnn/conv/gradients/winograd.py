@@ -16,7 +16,14 @@ from typing import NamedTuple
 from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.gradients import direct
-from nbdnn.conv.gradients.partials import Partials, Splits, gradient_view, mirrored, split_count
+from nbdnn.conv.gradients.partials import (
+    WIDE,
+    Partials,
+    Splits,
+    gradient_view,
+    mirrored,
+    split_count,
+)
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, make_panels
@@ -50,6 +57,7 @@ class Tables(NamedTuple):
     ones: int
     m: int
     taps: int
+    bias: int
 
 
 class WinogradGradientPlan(NamedTuple):
@@ -179,6 +187,7 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
         ones=scratch.reserve(max(panels.chunk_ic, acc.columns) * itemsize),
         m=scratch.reserve(forward.points * m_point * itemsize),
         taps=scratch.reserve(view.taps * tap_size * itemsize),
+        bias=scratch.reserve(acc.columns * WIDE.itemsize),
     )
     inputs = make_inputs(forward, "inputs", schemes, panels.chunk_ic, tiles, scratch)
     gradients = make_inputs(design.dst, "gradients", schemes, acc.columns, tiles, scratch)

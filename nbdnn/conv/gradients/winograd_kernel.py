@@ -21,7 +21,8 @@ from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least, most
 from nbdnn.simd.values import WORD, Pointer
 
-RUNS = Table(Run)
+RUNS, WIDES = Table(Run), Table(WIDE)
+WIDE_BYTES = WIDE.itemsize
 
 
 @njit
@@ -50,6 +51,20 @@ def add_bias(
                         box = images, (i, i + 1), (j, j + 1), (k, least(k + run, w.axis.dst))
                         plan.splits.add_bias(diff_dst, box, channels, sums)
         strip += 1
+
+
+@njit
+def add_block_bias(
+    plan: WinogradGradientPlan, scratch: Any, diff_dst: Pointer, channels: Range, sums: Pointer
+) -> None:
+    """A block is one term of a split's sum, however short its strips are."""
+    first, stop = channels
+    piece = view(WIDES, scratch, plan.tables.bias - first * WIDE_BYTES)
+    for channel in range(first, stop):
+        piece[channel] = 0.0
+    add_bias(plan, view(STRIPS, scratch, plan.tables.strips), diff_dst, channels, piece)
+    for channel in range(first, stop):
+        sums[channel] += piece[channel]
 
 
 def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
@@ -128,7 +143,7 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
                 plan.dst_tiling, plan.gradients, scratch, strips, diff_dst, oc, (ones, ones)
             )
             if adds_bias:
-                add_bias(plan, strips, diff_dst, oc, bias_sums)
+                add_block_bias(plan, scratch, diff_dst, oc, bias_sums)
             for index in range(stop_tile - first_tile):
                 weight = 1.0 * view(data, scratch, plan.inputs.peaks)[index]
                 weight *= view(data, scratch, plan.gradients.peaks)[index]
