@@ -5,6 +5,7 @@
 The inputs at one remainder of the stride, a phase, are reached by evenly spaced taps only. So each
 phase is a stride-1 convolution of diff_dst with those taps flipped and oc and ic exchanged, which
 multiplies no inserted zeros. All of that is done to descriptors; no data moves but in packing.
+It loses on channels-first data with a stride along w, where no phase has contiguous rows.
 """
 
 from __future__ import annotations
@@ -145,7 +146,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         plain, buffer, packings = desc.weights.with_appendix(None), Layout(), []
         buffer.reserve(plain.nbytes)
         for index, (forward, pd) in enumerate(zip(forwards, nested)):
-            if pd.name != "constant":
+            if not any(axis.misses_src for axis in forward.problem.axes):
                 offsets[index] = buffer.reserve(pd.weights.nbytes)
                 packings.append(Packing(forward.weights, pd.weights, offsets[index]))
         appendix = PackedPhases(tuple(packings), buffer.nbytes // plain.numpy_dtype.itemsize)

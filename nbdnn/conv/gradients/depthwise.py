@@ -33,18 +33,17 @@ from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
 
-_MOST_TAPS = 14
+_MOST_TAPS = 14  # Each keeps an offset, and few more would stay in general registers.
 _BOX_PIXELS = 128  # A box is one piece of a long sum.
 _UNITS_TOGETHER = 16
 
 
 class Tap(NamedTuple):
-    """What a tap adds to an input's position on each axis, and to its offset."""
+    """What a tap adds to an input's position on each axis."""
 
     d: int
     h: int
     w: int
-    offset: int
 
 
 class Output(NamedTuple):
@@ -61,6 +60,7 @@ class DepthwiseGradientPlan(NamedTuple):
     dst: Addressing
     tap_count: int
     taps: list[Tap]  # with spare ones, never in range, to fill the last tile
+    tap_offsets: list[int]
     units: list[Unit]
     spans: Cut  # of the units
     src_lead: int
@@ -109,8 +109,8 @@ def _schedule(
 ) -> Schedule:
     (d, h, w), src, grid = view.axes, view.src, make_grid(view, _BOX_PIXELS, _BOX_PIXELS)
     moves = product(*(range(-a.pad, a.extent - a.pad, a.dilation) for a in view.axes))
-    taps = [Tap(i, j, k, i * src.d + j * src.h + k * src.w) for i, j, k in moves]
-    spare = [Tap(d.src, h.src, w.src, 0)] * (-len(taps) % spec.acc.rows)
+    taps = [Tap(*move) for move in moves]
+    spare = [Tap(d.src, h.src, w.src)] * (-len(taps) % spec.acc.rows)
     units, layout = (
         list_units(view, spec.groups),
         view.weights_layout((GROUP, OC, IC), (GROUP, spec.groups)),
@@ -128,6 +128,7 @@ def _schedule(
         dst=view.dst,
         tap_count=len(taps),
         taps=taps + spare,
+        tap_offsets=[i * src.d + j * src.h + k * src.w for i, j, k in taps] + [0] * len(spare),
         units=units,
         spans=spans,
         src_lead=(rows * h.stride + h.extent - 1) * src.h + columns * w.stride * src.w,

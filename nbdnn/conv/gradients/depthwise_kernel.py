@@ -17,7 +17,7 @@ from nbdnn.simd.index import emit_has_bit, least, pinned
 from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
-OUTPUTS, TAP_WORDS = Table(Output), 4
+OUTPUTS = Table(Output)
 
 
 @njit
@@ -48,7 +48,7 @@ def list_outputs(plan: DepthwiseGradientPlan, box: Box, taps: Any, rows: int, sc
 
 @verb
 def tap_offsets(spec: DepthwiseGradientSpec, taps: Pointer) -> list[Scalar]:
-    return [taps[(row + 1) * TAP_WORDS - 1] for row in range(spec.acc.rows)]
+    return [taps[row] for row in range(spec.acc.rows)]
 
 
 @verb
@@ -83,13 +83,16 @@ def depthwise_gradient_kernel(spec: DepthwiseGradientSpec) -> Entry:
         plan: DepthwiseGradientPlan,
         outputs: Any,
         count: int,
-        taps: Any,
+        tap: int,
         src: Pointer,
         dst: Pointer,
         lanes: int,
     ) -> Any:
         """The sums of one tile of taps, and of diff_dst itself."""
-        offsets, mask = tap_offsets(spec, view(WORDS, taps, 0)), tile.lane_mask(vector, 0, lanes)
+        offsets, mask = (
+            tap_offsets(spec, view(WORDS, plan.tap_offsets, 0) + tap),
+            tile.lane_mask(vector, 0, lanes),
+        )
         acc, bias, src_lead, dst_lead = (
             tile.zeros(shape),
             tile.zeros(vector),
@@ -136,7 +139,7 @@ def depthwise_gradient_kernel(spec: DepthwiseGradientSpec) -> Entry:
                 for index in range(first_unit, stop_unit):
                     unit = plan.units[index]
                     acc, bias = add_unit(
-                        plan, outputs, count, taps, src + unit.src, diff_dst + unit.dst, unit.groups
+                        plan, outputs, count, tap, src + unit.src, diff_dst + unit.dst, unit.groups
                     )
                     places = tile.strided(
                         wide, sums + index * unit_size + tap * groups, groups, live

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ _WANTED_ITEMS, _ITEMS_PER_THREAD = 16, 2
 _MOST_SPLITS, _MOST_BYTES = 64, 16 << 20
 # Fewer outputs than this would not repay a split's share of the final sum.
 SPLIT_PIXELS = 1536
+# f64 has no wider type to sum in, so only more splits keep its running totals short.
+_MOST_WIDE_TERMS = 512
 
 
 def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
@@ -56,6 +59,9 @@ def split_count(work: float, layout: MemoryDesc, units: int, parts: int, wanted:
     worthwhile = max(int(work), 2 * (units == 1 and work > 1 / 3))
     most = min(_MOST_SPLITS, parts, _MOST_BYTES // layout.nbytes, worthwhile)
     splits = max(1, min(most, max(wanted, ceil_div(_WANTED_ITEMS, units))))
+    if layout.dtype == "f64":
+        short = min(ceil_div(parts, _MOST_WIDE_TERMS), isqrt(parts))
+        splits = max(splits, min(short, _MOST_BYTES // layout.nbytes))
     return splits - splits % 2 if splits > 1 else 1
 
 
