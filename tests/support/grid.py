@@ -21,6 +21,7 @@ SHAPES = {
     "depthwise_strided": Shape(1, 1, (10, 33), (5, 5), [(1, 2), (2, 2)], stride=2, groups=16),
     "small_groups": Shape(4, 4, (7, 9), (3, 3), 1, groups=5),
     "odd_groups": Shape(5, 9, (8, 11), (2, 3), [(4, 0), (0, -1)], (1, 2), (2, 1), groups=2),
+    "all_padding": Shape(3, 17, (4, 3), (2, 2), [(0, 0), (6, -3)], stride=(1, 4)),
     "3d": Shape(7, 8, (5, 6, 7), (3, 3, 3), 1),
     "3d_strided": Shape(4, 5, (6, 5, 9), (2, 1, 3), [(1, 0), (1, 1), (0, 2)], (2, 1, 2), (1, 1, 2)),
 }
