@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import weakref
+from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +17,46 @@ LINE_BYTES = 64
 KEPT_SCRATCH_BYTES = 64 << 20
 
 
+# From this size the C library maps fresh pages, so the latest such arrays are kept for reuse.
+_LEAST_RECYCLED_BYTES, _MOST_SPARE_BYTES = 4 << 20, 128 << 20
+_MOST_GAP_BYTES = 1 << 20
+
+_spare: deque[np.ndarray] = deque()  # Its appends and pops need no lock.
+
+
+def _recycle(raw: np.ndarray) -> None:
+    _spare.append(raw)
+    with suppress(IndexError):
+        while sum(map(len, _spare.copy())) > _MOST_SPARE_BYTES:
+            _spare.popleft()
+
+
+def _leased(nbytes: int) -> np.ndarray:
+    """Bytes that go back to the spares once no view of them is left."""
+    raw = None
+    with suppress(IndexError):
+        for _ in range(len(_spare)):
+            spare = _spare.pop()
+            if nbytes <= len(spare) <= 2 * nbytes:
+                raw = spare
+                break
+            _spare.appendleft(spare)
+    if raw is None:
+        raw = np.empty(nbytes, np.uint8)
+    # Through a memoryview, so that NumPy makes this, and not `raw`, the base of all views.
+    lease = np.frombuffer(raw.data, np.uint8)
+    weakref.finalize(lease, _recycle, raw)
+    return lease
+
+
 def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
     """A flat array that starts on a cache line, so that no vector store straddles two."""
     nbytes = size * np.dtype(dtype).itemsize
     try:
-        raw = np.empty(nbytes + LINE_BYTES, np.uint8)
+        if _LEAST_RECYCLED_BYTES <= nbytes < _MOST_SPARE_BYTES - LINE_BYTES:
+            raw = _leased(nbytes + LINE_BYTES)
+        else:
+            raw = np.empty(nbytes + LINE_BYTES, np.uint8)
     except ValueError:
         raise MemoryError(f"cannot allocate {nbytes} bytes") from None
     start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % LINE_BYTES
@@ -29,6 +67,16 @@ def odd_lines(size: int, itemsize: int) -> int:
     """`size` elements rounded up to an odd number of lines: a stride that uses every cache set."""
     line = LINE_BYTES // itemsize
     return (-(-size // line) | 1) * line
+
+
+def private_pitch(nbytes: int, areas: int) -> int:
+    """The distance between areas that different threads write.
+
+    The CPU's prefetcher carries a long stride on far past the end of an area. Without a gap it
+    would keep taking the next one's lines from their owner, which can undo a second thread's gain.
+    """
+    nbytes += min(3 * nbytes, _MOST_GAP_BYTES) * (areas > 1)
+    return nbytes + -nbytes % LINE_BYTES
 
 
 class Layout:

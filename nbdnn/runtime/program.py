@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdnn.runtime.kernels import kernel_address
-from nbdnn.runtime.memory import Layout, grow_scratch, kept_scratch
+from nbdnn.runtime.memory import LINE_BYTES, grow_scratch, kept_scratch, private_pitch
 from nbdnn.runtime.records import encode
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.runtime.threads import TEAM_ADDRESS, get_num_threads
@@ -106,10 +106,8 @@ class Schedule:
 
     @property
     def scratch_pitch(self) -> int:
-        # A spare line keeps one thread's prefetcher off its neighbour's scratch.
-        layout = Layout()
-        layout.reserve(max((step.scratch_bytes for step in self.steps), default=0) + 128)
-        return layout.nbytes
+        nbytes = max((step.scratch_bytes for step in self.steps), default=0)
+        return private_pitch(nbytes + LINE_BYTES, self.threads)
 
     @property
     def scratch_bytes(self) -> int:

@@ -16,7 +16,7 @@ from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_steps
 from nbdnn.layouts.window import Axis, ceil_div, round_up
-from nbdnn.runtime.memory import LINE_BYTES, Layout
+from nbdnn.runtime.memory import LINE_BYTES, Layout, private_pitch
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
@@ -123,7 +123,8 @@ class Partials:
 
     @property
     def _size(self) -> int:
-        return round_up(self.layout.size, LINE_BYTES)
+        areas = min(self.splits, self.engine.threads) if self.splits <= 4 * self.engine.threads else 1
+        return round_up(private_pitch(self.layout.nbytes, areas) // self.view.dtype.itemsize, LINE_BYTES)
 
     @property
     def _vector(self) -> Shape:
