@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import statistics
 
 import numpy as np
 
@@ -39,7 +40,13 @@ def run(options: argparse.Namespace) -> int:
 def collect(count: int, seed: int) -> list[Sample]:
     target, samples = nbdnn.current_target().name, []
     for setting in draw_settings(count, seed):
-        samples.append((target, setting, time_implementations(setting)))
+        # One choice must serve every thread count, so it is judged on one and on two.
+        timed = []
+        for threads in (1, 2):
+            nbdnn.set_num_threads(threads)
+            timed.append(time_implementations(setting))
+        times = {name: statistics.geometric_mean(each[name] for each in timed) for name in timed[0]}
+        samples.append((target, setting, times))
         print(f"\r{target}: {len(samples)}/{count}", end="", flush=True)
     print()
     return samples

@@ -31,6 +31,8 @@ PRICES = {
     "direct_listed_run": 32.6,
     "direct_strided_step": 0.13,
     "direct_far_line": 1.23,
+    "direct_spilled_line": 2.0,
+    "direct_partial_store": 0.5,
     "winograd_call": 5160.0,
     "winograd_tile": 38.3,
     "winograd_input": 2.46,
@@ -41,6 +43,8 @@ PRICES = {
     "winograd_weight": 2.58,
     "winograd_spilled": 0.788,
     "winograd_far_line": 5.71,
+    "winograd_shared_line": 1.0,
+    "winograd_block": 0.05,
     "depthwise_call": 4150.0,
     "depthwise_product": 0.785,
     "depthwise_load": 0.264,
@@ -53,6 +57,7 @@ PRICES = {
     "filter_result": 0.638,
     "filter_tile": 5.72,
     "filter_far_line": 1.7,
+    "filter_spilled": 1.0,
     "width_call": 3530.0,
     "width_product": 0.881,
     "width_load": 0.396,
@@ -60,6 +65,7 @@ PRICES = {
     "width_slice": 23.5,
     "width_vector": 2.37,
     "width_far_line": 2.17,
+    "width_scattered": 0.5,
 }
 
 # Weights come cold in a network. About this many bytes a cycle can arrive behind the arithmetic.

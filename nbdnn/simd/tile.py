@@ -242,6 +242,12 @@ def prefetch(pointer: Pointer) -> None:
     emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(0), I32(2), I32(1))
 
 
+@verb
+def prefetch_to_write(pointer: Pointer) -> None:
+    """Also take the line away from other cores."""
+    emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(1), I32(3), I32(1))
+
+
 def update_if(condition: ir.Value, old: Tile, emit_new: Callable[[], Tile]) -> Tile:
     """`emit_new()` where `condition` holds at run time, and otherwise `old`, with a branch."""
     before = builder().block

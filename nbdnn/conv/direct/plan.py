@@ -153,8 +153,13 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     joins = panels.ic_block == 1 or view.src.w * view.w.dilation == panels.ic_block * view.src.c
     runs = ceil_div(view.ic, panels.ic_block) / (view.w.kernel if joins else 1)
     pieces = ceil_div(view.ic * view.taps // acc.fold, product.piece_steps(view.dtype))
+    # Each group goes over the whole of a box, which may have left the cache by then.
+    box_bytes = view.data_bytes * min(1, _BOX_PIXELS / view.pixels)
+    spilled = (view.groups > 1) * (view.src.c == 1) * min(1, box_bytes / 2 / target.l2_bytes)
     return price(
         direct_call=1,
+        direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
+        direct_partial_store=units * view.pixels * (view.oc % acc.columns > 0),
         product=ideal,
         product_tile=tiles,
         product_run=tile_taps * runs,

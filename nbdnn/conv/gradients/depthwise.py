@@ -36,6 +36,7 @@ from nbdnn.simd.shape import Shape
 _MOST_TAPS = 14  # Each keeps an offset, and few more would stay in general registers.
 _BOX_PIXELS = 128  # A box is one piece of a long sum.
 _UNITS_TOGETHER = 16
+_MOST_VECTORS = 2
 
 
 class Tap(NamedTuple):
@@ -75,7 +76,7 @@ class DepthwiseGradientPlan(NamedTuple):
 class DepthwiseGradientSpec(Spec):
     factory = "nbdnn.conv.gradients.depthwise_kernel:depthwise_gradient_kernel"
     acc: Shape
-    groups: int  # in a vector
+    groups: int  # in a row of the tile
     masked: bool
     fresh_taps: tuple[int, ...]  # of a tile, which between them read each input once
 
@@ -87,12 +88,17 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     groups = groups_in_vector(view, target)
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups)
     tiles = ceil_div(view.taps, min(_MOST_TAPS, target.registers - 3))
-    acc = Shape(view.dtype, ceil_div(view.taps, tiles), 1, lanes)
+    rows, width = ceil_div(view.taps, tiles), 1
+    if groups == lanes and not (view.desc.src.blocks or view.desc.dst.blocks):
+        # Neighbouring vectors share each tap's test. Beside the sums: diff_dst, and the bias's sum.
+        fitting = range(1, min(_MOST_VECTORS, (target.registers - 1) // (rows + 2)) + 1)
+        width = max(v for v in fitting if ceil_div(view.groups, lanes) % v == 0)
+    acc, groups = Shape(view.dtype, rows, width, lanes), groups * width
     taps = product(*(range(axis.kernel) for axis in view.axes))
     fresh = (i for i, tap in enumerate(taps) if all(k < a.stride for k, a in zip(tap, view.axes)))
-    masked = view.groups % groups > 0 or groups < lanes
+    masked = view.groups % groups > 0 or groups < acc.width
     spec = DepthwiseGradientSpec(acc, groups, masked, tuple(i for i in fresh if i < acc.rows))
-    vectors = view.pixels * ceil_div(view.groups, groups)
+    vectors = view.pixels * ceil_div(view.groups, groups) * width
     cycles = price(
         depthwise_call=2,
         product=vectors

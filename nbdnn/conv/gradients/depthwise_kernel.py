@@ -11,9 +11,11 @@ from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
 from nbdnn.conv.parts.boxes_kernel import Box, locate, take_part
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import WORDS, Table, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import emit_has_bit, least, pinned
+from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
@@ -52,6 +54,12 @@ def tap_offsets(spec: DepthwiseGradientSpec, taps: Pointer) -> list[Scalar]:
 
 
 @verb
+def prefetch_row(row: Shape, start: Pointer) -> None:
+    for first in range(0, row.width, LINE_BYTES // row.dtype.itemsize):
+        tile.prefetch(start + first)
+
+
+@verb
 def add_output(
     spec: DepthwiseGradientSpec, acc: Tile, inputs: Any, valid: Scalar, gradient: Tile, mask: Tile
 ) -> Tile:
@@ -59,7 +67,7 @@ def add_output(
     vector, (first, offsets, lead), valid = gradient.shape, inputs, pinned(valid)
     first, later = pinned(first), pinned(first + lead)
     for row in spec.fresh_taps:
-        tile.prefetch(later + offsets[row])
+        prefetch_row(vector, later + offsets[row])
 
     def emit_tap(total: Tile, offset: Scalar) -> Any:
         value = tile.load(vector, first + offset, mask if spec.masked else None)
@@ -102,7 +110,7 @@ def depthwise_gradient_kernel(spec: DepthwiseGradientSpec) -> Entry:
         for index in range(count):
             output = outputs[index]
             place = dst + output.dst
-            tile.prefetch(place + dst_lead)
+            prefetch_row(vector, place + dst_lead)
             gradient = tile.load(vector, place, mask) if masked else tile.load(vector, place)
             acc = add_output(
                 spec, acc, (src + output.src, offsets, src_lead), output.taps, gradient, mask

@@ -21,6 +21,7 @@ from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.attributes import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
 
@@ -76,8 +77,12 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     vectors = rows * ceil_div(view.w.dst, lanes // interleaved)
     lines = vectors * view.ic * view.d.kernel * view.d.in_range_share * view.w.kernel
     ideal, loads, tiles = spec.line.counts(view.h)
+    # A tile reads two cache lines from each of these rows, and the next tile one of them again.
+    input_rows = view.ic * view.d.kernel * (spec.line.acc.rows * view.h.stride + view.h.kernel)
+    crowding = min(1, input_rows * 2 * LINE_BYTES / target.l1_bytes / 4)
     cycles = price(
         filter_call=1,
+        filter_spilled=lines * loads * crowding * min(1, view.data_bytes / target.l2_bytes / 4),
         filter_product=lines * ideal,
         filter_load=(lines * loads + vectors) * target.masked_move_cost,
         filter_line=lines * tiles,

@@ -53,6 +53,7 @@ _LEAST_BOX_PIXELS = 256
 _LONGEST_ROW = 512
 _MOST_STAGED_BYTES = 16 << 20
 _ITEMS_PER_THREAD = 4
+_MANY_PLANES = 256  # Transposing to so many at once leaves nothing in L1.
 
 
 class Tables(NamedTuple):
@@ -204,6 +205,7 @@ class Design:
             width_vector=results + boxes * self.staged_size / acc.lanes / 2,
             move=moves,
             width_spilled=moves * min(1, self.staged_size * acc.dtype.itemsize / target.l2_bytes),
+            width_scattered=moves * (view.src.c == 1) * min(1, self.planes.channels / _MANY_PLANES),
             width_far_line=far_lines(view.data_bytes, target),
             packed_line=packed_lines(view, layout),
             awaited_line=awaited_lines(layout.nbytes, ideal, target),

@@ -12,6 +12,7 @@ from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.design import Design
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.window import ceil_div
+from nbdnn.runtime.memory import LINE_BYTES
 
 
 def staging_cycles(design: Design) -> float:
@@ -69,6 +70,8 @@ def estimate(design: Design) -> float:
         winograd_spilled=(inputs + outputs)
         * min(2, (block_bytes + min(design.u_bytes, block_bytes)) / target.l2_bytes),
         winograd_weight=transforms * u_bytes / target.vector_bytes,
+        winograd_shared_line=(transforms and not design.on_the_fly) * u_bytes / LINE_BYTES,
+        winograd_block=ideal / (units * ceil_div(design.tiles, acc.rows)),  # The least item.
         winograd_far_line=far_lines(view.data_bytes, target),
         move=view.groups * staging_cycles(design),
         packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),

@@ -42,6 +42,7 @@ from nbdnn.simd.shape import Shape
 
 TILE_OUTPUTS = (2, 4, 5, 6)
 _BLOCKS_PER_THREAD = 4
+_SHARING_FACTOR = 6  # A U that is made in the call must also travel between the threads' caches.
 # Below this, calling the product once for all points saves more than reading U twice costs.
 _SMALL_U_SHARE_OF_L2 = 0.5
 
@@ -128,6 +129,8 @@ def _blocks(design: Design, threads: int) -> Cut:
     # Threads share out the blocks if U is small enough to read once more for each; else the panels.
     if threads > 1 and design.u_bytes < design.target.l2_bytes:
         blocks = min(row_tiles, round_up(max(blocks, _BLOCKS_PER_THREAD * threads), threads))
+    elif design.view.groups * design.panels.per_group % threads:
+        blocks = min(row_tiles, round_up(blocks, threads))
     return Cut(row_tiles, blocks)
 
 
@@ -173,7 +176,10 @@ def _tables(design: Design, tiles: int, products: Products, scratch: Layout) -> 
 
 
 def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
-    view, threads = design.view, engine.threads_for(cycles)
+    view = design.view
+    is_shared = view.needs_packing(design.layout) and not design.on_the_fly
+    threads = engine.threads_for(cycles / (_SHARING_FACTOR if is_shared else 1))
+    engine = engine._replace(threads=threads)
     tiling, scratch = make_tiling(design, _blocks(design, threads), design.acc.rows), Layout()
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
     scratch.reserve(LINE_BYTES)  # Which block is in V.

@@ -13,6 +13,7 @@ there some pixel must reach the level even with its channel's weakest tap.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from nbdnn.simd.verb import verb
 
 # U and M are kept this much larger, so that subnormal weights lose no more bits in the transform.
 _U_SCALE = 2.0**32
+_CLAIMED_VECTORS = 3
 _GUARDED = ("inputs", "gradients")
 _TRANSPOSES = {"gradients": "outputs", "weight_gradients": "weights"}
 Grid = tuple[Pointer, Scalar, Scalar]
@@ -40,8 +42,10 @@ def _matrices(spec: TransformSpec) -> list[np.ndarray]:
     return [getattr(scheme.matrices, spec.operand) for scheme in spec.schemes]
 
 
-def _unscaled(spec: TransformSpec, result: Tile) -> Tile:
-    return result * (1 / _U_SCALE) if spec.operand == "outputs" else result
+def _emit_result(spec: TransformSpec, result: Tile, place: Pointer) -> None:
+    if spec.operand == "weights":  # U has more streams than the CPU follows, and other readers.
+        tile.prefetch_to_write(place + _CLAIMED_VECTORS * spec.lanes)
+    tile.store(result * (1 / _U_SCALE) if spec.operand == "outputs" else result, place)
 
 
 @verb
@@ -59,10 +63,8 @@ def transform_plane(spec: TransformSpec, src: Grid, dst: Grid, peak: Tile) -> Ti
         rows.append(emit_linear(along_w, row))
     for w, column in enumerate(zip(*rows)):
         for h, value in enumerate(emit_linear(along_h, column)):
-            tile.store(
-                _unscaled(spec, value) if along_d.size == 1 else value,
-                dst[0] + dst[1] * h + dst[2] * w,
-            )
+            emit = partial(_emit_result, spec) if along_d.size == 1 else tile.store
+            emit(value, dst[0] + dst[1] * h + dst[2] * w)
     return peak
 
 
@@ -74,7 +76,7 @@ def transform_line(
     along_d, vector = _matrices(spec)[0], Shape(spec.dtype, 1, 1, spec.lanes)
     line = [tile.load(vector, src + src_step * d) for d in range(along_d.shape[1])]
     for d, value in enumerate(emit_linear(along_d, line)):
-        tile.store(_unscaled(spec, value), dst + dst_step * d)
+        _emit_result(spec, value, dst + dst_step * d)
 
 
 @njit
