@@ -11,16 +11,19 @@ from nbdnn.api.deconvolution import (
     deconvolution_backward_data,
     deconvolution_backward_weights,
 )
+from nbdnn.api.elementwise import elementwise, elementwise_backward
 from nbdnn.api.explain import explain
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.layer import Convolution, Deconvolution
+from nbdnn.api.reorder import reorder
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import Primitive, PrimitiveDesc
 from nbdnn.dispatch.registry import UnimplementedError, primitive_descs, register, unregister
 from nbdnn.eltwise.attributes import Attributes
+from nbdnn.eltwise.desc import EltwiseDesc
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.tensor import Tensor, reorder
+from nbdnn.layouts.tensor import Tensor
 from nbdnn.runtime.threads import get_num_threads, set_num_threads
 from nbdnn.simd.targets import available_targets, current_target, use_target
 
@@ -31,6 +34,7 @@ __all__ = [
     "ConvDesc",
     "Convolution",
     "Deconvolution",
+    "EltwiseDesc",
     "Explanation",
     "MemoryDesc",
     "Offer",
@@ -47,6 +51,8 @@ __all__ = [
     "deconvolution",
     "deconvolution_backward_data",
     "deconvolution_backward_weights",
+    "elementwise",
+    "elementwise_backward",
     "explain",
     "get_num_threads",
     "post",

@@ -1,5 +1,5 @@
 """The post-ops that `post_ops=` takes."""
 
-from nbdnn.eltwise.attributes import Eltwise, Sum
+from nbdnn.eltwise.post_ops import Binary, Eltwise, Prelu, Sum
 
-__all__ = ["Eltwise", "Sum"]
+__all__ = ["Binary", "Eltwise", "Prelu", "Sum"]

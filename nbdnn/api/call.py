@@ -2,54 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from nbdnn.api.operands import (
-    Form,
-    Operand,
-    allocator,
-    assign,
-    converted,
-    described,
-    memory_order,
-)
+from nbdnn.api.extras import Extras, check_zero_points
+from nbdnn.api.operands import Binding, Form, Operand, Result, memory_order
 from nbdnn.api.options import Options
 from nbdnn.api.overflow import check_integer_range
 from nbdnn.api.shapes import fitted_problem, fitting_src_shape, layer_problem
-from nbdnn.api.types import compute_type, default_type
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.geometry import check_bias
+from nbdnn.conv.operands import check_bias_units, check_length, check_quantised
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
-from nbdnn.layouts.arrays import as_array, ascending, class_name
-from nbdnn.layouts.dtypes import is_float
+from nbdnn.eltwise.attributes import ROLES, check_broadcast, check_operand_count, check_sums
+from nbdnn.eltwise.post_ops import Prelu
+from nbdnn.layouts.dtypes import itemsize, product_type
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, snapshot
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine
-
-
-class Binding:
-    """How a kernel gets at one operand: where it lies, or through a converted copy."""
-
-    def __init__(self, form: Form, dtype: str, contiguous: bool = False) -> None:
-        self.given, exact = described(form)
-        self.in_place = exact and self.given.dtype == dtype
-        if contiguous:
-            self.in_place &= self.given == self.given.with_layout(self.given.tag)
-        self.desc = (
-            self.given if self.in_place else MemoryDesc(self.given.shape, dtype, self.given.tag)
-        )
-
-    def buffer(self, operand: Operand) -> np.ndarray:
-        if not self.in_place:
-            return converted(operand, self.desc).buffer
-        if isinstance(operand, Tensor):
-            return operand.buffer
-        return ascending(operand) if self.desc.offset else operand
 
 
 class DataAxes:
@@ -73,16 +44,26 @@ class DataAxes:
         desc = desc if self.batched else desc.split_first_axis(1)
         return desc.permute(self.positions) if self.positions else desc
 
+    def operand(
+        self, argument: str, desc: MemoryDesc, dst: MemoryDesc, is_slope: bool
+    ) -> MemoryDesc:
+        """It broadcasts against the result as in NumPy; but a vector of slopes is for the channels."""
+        rank, shape, given = len(dst.shape), self.users(dst).shape, desc.shape
+        if is_slope and len(given) == 1:
+            if given not in ((1,), dst.shape[1:2]):
+                raise ValueError(
+                    f"{argument} has shape {given}; expected one slope, or {dst.shape[1]}, one per channel"
+                )
+            return desc.along(1, rank)
+        while len(desc.shape) < len(shape):
+            desc = desc.split_first_axis(1)
+        check_broadcast(argument, desc, shape, given)
+        return self.logical(desc)
+
     def users(self, desc: MemoryDesc) -> MemoryDesc:
         if self.positions:
             desc = desc.permute([self.positions.index(axis) for axis in sorted(self.positions)])
         return desc if self.batched else desc.without_first_axis()
-
-
-def as_out(out: Any) -> Operand:
-    if not isinstance(out, Tensor | np.ndarray):
-        raise TypeError(f"out is a {class_name(out)}; expected a NumPy array or an nbdnn.Tensor")
-    return out if isinstance(out, Tensor) else as_array(out, "out")
 
 
 def _gradient_problem(
@@ -114,41 +95,33 @@ class DataCall:
         options: Options,
         src: Form,
         weights: Form,
-        bias: Form | None,
+        extras: tuple[tuple[str, Form], ...],
         out: Form | None,
         engine: Engine,
         src_shape: tuple[int, ...] | None = None,
     ) -> None:
-        given_src, given_weights = described(src)[0], described(weights)[0]
-        given_bias = described(bias)[0] if bias else None
+        self.options, self.src, self.weights = options, Binding(src), Binding(weights)
+        self.extras = {name: Binding(form) for name, form in extras}
         self._src_name = "src" if src_shape is None else "diff_dst"
-        axes = DataAxes(given_src.shape, options, self._src_name)
-        logical_src = axes.logical(given_src)
+        axes = DataAxes(self.src.given.shape, options, self._src_name)
+        logical_src = axes.logical(self.src.given)
         if src_shape is None:
             problem = layer_problem(options, logical_src.shape)
         else:
             problem = _gradient_problem(options, axes, src_shape, logical_src)
         self.transposed = (options.output_padding is None) != (src_shape is None)
-        result_shape = problem.src_shape if self.transposed else problem.dst_shape
-        if given_bias:
-            check_bias(given_bias.shape, result_shape[1])
-        inputs = given_src.dtype, given_weights.dtype
-        result_type = options.dtype or default_type(*inputs)
-        whole = options.attributes.keeps_integers and not (
-            given_bias and is_float(given_bias.dtype)
-        )
-        whole &= not (options.attributes.reads_dst and is_float(result_type))
-        self.dtype = dtype = compute_type(*inputs, result_type, whole)
-        self.options, self.has_out = options, out is not None
-        result = axes.users(MemoryDesc(result_shape, result_type, memory_order(logical_src)))
-        self.allocate = allocator(result, isinstance(src, MemoryDesc))
-        self.src, self.dst = Binding(src, dtype), Binding(out or result, dtype)
-        self.bias = Binding(bias, dtype, contiguous=True) if bias else None
-        self._check_out(out, result)
-        self.weights = Binding(weights, dtype)
-        if given_weights.is_any:
-            self.weights.desc = given_weights.with_type(dtype)
-        elif options.groups > 1 and given_weights.blocks:
+
+        inputs = logical_src.dtype, self.weights.desc.dtype
+        shape = problem.src_shape if self.transposed else problem.dst_shape
+        made = MemoryDesc(shape, options.dtype or product_type(*inputs), memory_order(logical_src))
+        self._types = dict(zip(ROLES, (*inputs, made.dtype)))
+        others = self._described_extras(axes, logical_src.shape[1], made)
+        if options.attributes.reads_dst and out is None:
+            raise ValueError("out is None; expected the array that the Sum post-op adds to")
+        check_sums(options.attributes, made.dtype)
+        self.dst = Result(axes.users(made), out, isinstance(src, MemoryDesc))
+
+        if options.groups > 1 and self.weights.desc.blocks:
             # Blocks may straddle groups, so these go through plain memory.
             self.weights.in_place, self.weights.desc = False, self.weights.desc.with_layout("abx")
         kernel = self.weights.desc
@@ -159,79 +132,65 @@ class DataCall:
             data[self.transposed],
             kernel.split_first_axis(options.groups) if options.groups > 1 else kernel,
             data[not self.transposed],
-            self.bias.desc if self.bias else None,
+            others.pop("bias", None),
             options.attributes,
             options.algorithm,
+            operands=tuple(others.items()),
         )
+        wide = request.arithmetic.sums == "s64" or any(
+            itemsize(t.dtype) == 8 for t in request.arguments.values()
+        )
+        self.may_overflow = request.arithmetic.epilogue == "s64" and wide
+        self.needs_checks = self.may_overflow or any("zero_point" in name for name in others)
         self.search = search(request, engine)
         self.pd = self.search.best
 
-    def _check_out(self, form: Form | None, result: MemoryDesc) -> None:
-        out = self.dst.given
-        if self.options.attributes.reads_dst and form is None:
-            raise ValueError("out is None; expected the array that the Sum post-op adds to")
-        if out.shape != result.shape:
-            raise ValueError(f"out has shape {out.shape}; expected {result.shape}")
-        if out.dtype != result.dtype:
-            raise TypeError(
-                f"out has type {out.numpy_dtype}; expected {result.numpy_dtype}, "
-                f"or dtype='{out.numpy_dtype}' to convert the result"
+    def _described_extras(
+        self, axes: DataAxes, src_channels: int, dst: MemoryDesc
+    ) -> dict[str, MemoryDesc]:
+        descs = {name: binding.desc for name, binding in self.extras.items()}
+        operands = [name for name in descs if name.startswith("operand")]
+        check_operand_count(self.options.attributes, len(operands))
+        for index, (name, user) in enumerate(zip(operands, self.options.attributes.operand_users)):
+            descs[name] = axes.operand(
+                f"operands[{index}]", descs[name], dst, isinstance(user, Prelu)
             )
-        check_distinct(out, "out")
-        if form and not described(form)[1]:  # The strides are in bytes, and may split elements.
-            in_bytes = MemoryDesc((*out.shape, out.numpy_dtype.itemsize), "u8", (*out.strides, 1))
-            check_distinct(in_bytes, "out, as bytes,")
+        for name in descs.keys() - operands:
+            if name == "bias":
+                check_bias(descs[name].shape, dst.shape[1])
+            else:
+                check_quantised(name, self._types)
+                check_length(
+                    name,
+                    descs[name].shape,
+                    src_channels if name.startswith("src") else dst.shape[1],
+                )
+        check_bias_units(descs.get("bias"), descs)
+        return descs
 
     @lazy
     def primitive(self) -> Primitive:
         return self.pd.create()
 
-    def result(self, out: Operand | None) -> Operand:
-        if out is None:
-            return self.allocate()
-        check_writable(out.buffer if isinstance(out, Tensor) else out, "out")
-        return out
-
-    def check_range(
-        self, src: Operand, weights: Operand, bias: Operand | None, out: Operand | None
+    def check_values(
+        self, src: Operand, weights: Operand, extras: Extras, out: Operand | None
     ) -> None:
-        if self.dtype == "s64":
+        check_zero_points(extras, self._types)
+        if self.may_overflow:
             added = out if self.options.attributes.reads_dst else None
             plain = np.asarray(weights)
             if self.transposed:  # A row for each channel of the result, with its own group's terms.
                 grouped = plain.reshape(self.options.groups, -1, *plain.shape[1:])
                 plain = grouped.swapaxes(1, 2).reshape(self.options.groups * plain.shape[1], -1)
-            check_integer_range(src, plain, bias, added, self._src_name)
+            check_integer_range(src, plain, extras.get("bias"), added, self._src_name)
 
     def compute(
-        self, src: Operand, weights: np.ndarray, bias: Operand | None, result: Operand, fresh: bool
+        self, src: Operand, weights: np.ndarray, extras: Extras, result: Operand, fresh: bool
     ) -> None:
-        """`weights` is the buffer for the kernel. A `fresh` result overlaps nothing."""
-        inputs = [self.src.buffer(src), weights]
-        if self.bias and bias is not None:
-            inputs.append(self.bias.buffer(bias))
-        if self.dst.in_place:
-            dst = self.dst.buffer(result)
-            if not fresh:
-                inputs = self._apart_from(dst, inputs)
-            self.primitive.run(*inputs[:2], dst, *inputs[2:])
-            return
-        desc = self.dst.desc
-        staged = (
-            converted(result, desc) if self.options.attributes.reads_dst else Tensor.empty(desc)
-        )
-        self.primitive.run(*inputs[:2], staged.buffer, *inputs[2:])
-        assign(result, staged)
-
-    def _apart_from(self, dst: np.ndarray, inputs: list[np.ndarray]) -> list[np.ndarray]:
-        read = (
-            desc
-            for role, desc in self.pd.desc.arguments.items()
-            if role not in self.pd.desc.outputs
-        )
-        return [
-            snapshot(Tensor.trusted(layout, data)).buffer
-            if np.may_share_memory(data, dst)
-            else data
-            for layout, data in zip(read, inputs)
+        """`weights` is the buffer for the kernel."""
+        inputs = [
+            self.src.buffer(src),
+            weights,
+            *map(Binding.buffer, self.extras.values(), extras.values()),
         ]
+        self.dst.compute(self.primitive, inputs, result, fresh)

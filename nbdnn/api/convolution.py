@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api import jobs
+from nbdnn.api.extras import Values, extras_of
 from nbdnn.api.operands import Operand
-from nbdnn.api.options import Padding
+from nbdnn.api.options import Keywords, Padding
 from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
-from nbdnn.eltwise.attributes import PostOp
+from nbdnn.eltwise.post_ops import PostOp
 
 
 def convolution(
@@ -27,6 +28,10 @@ def convolution(
     groups: int = 1,
     channels_last: bool = False,
     post_ops: Iterable[PostOp | str] = (),
+    operands: Sequence[Any] = (),
+    scales: Values = None,
+    zero_points: Values = None,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: Operand | None = None,
@@ -41,6 +46,9 @@ def convolution(
         padding: one integer, an integer or `(left, right)` for each axis, "valid" or "same".
         channels_last: src and the result are shaped `(N, *spatial, C)`.
         post_ops: names such as "relu", and `nbdnn.post` objects, applied in order after the bias.
+        operands: an array for each `Binary` and `Prelu` in post_ops, which broadcasts to the result.
+        scales, zero_points: values for "src", "weights" and "dst", where those are quantised.
+        fpmath: "bf16" or "any" lets float32 operands be rounded to bfloat16, where that is quicker.
         dtype: the result's type. Narrowing to an integer rounds and saturates.
         algorithm: "auto", or the family of algorithms to keep to.
         out: where to write the result. It may overlap the inputs.
@@ -48,8 +56,11 @@ def convolution(
     Returns:
         `out`, or a new array in the memory order of src; a `Tensor` if src is one.
     """
-    options = stride, padding, dilation, groups, channels_last, post_ops, dtype, algorithm, None
-    return jobs.run_data(src, weights, bias, None, out, options)
+    keywords = Keywords(
+        stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
+    )
+    extras = extras_of(bias, scales, zero_points, operands)
+    return jobs.run_data(src, weights, extras, None, out, keywords)
 
 
 def convolution_backward_data(
@@ -62,6 +73,7 @@ def convolution_backward_data(
     dilation: PerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: Operand | None = None,
@@ -70,8 +82,10 @@ def convolution_backward_data(
 
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
-    options = stride, padding, dilation, groups, channels_last, (), dtype, algorithm, None
-    return jobs.run_data(diff_dst, weights, None, as_shape(src_shape, "src_shape"), out, options)
+    keywords = Keywords(
+        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+    )
+    return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
 
 
 def convolution_backward_weights(
@@ -84,6 +98,7 @@ def convolution_backward_weights(
     dilation: PerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: tuple[np.ndarray, np.ndarray] | None = None,
@@ -92,5 +107,7 @@ def convolution_backward_weights(
 
     The keywords are those of the forward call. Integer arrays give float64.
     """
-    options = stride, padding, dilation, groups, channels_last, (), dtype, algorithm, None
-    return jobs.run_weights(src, diff_dst, weights_shape, out, options)
+    keywords = Keywords(
+        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+    )
+    return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)

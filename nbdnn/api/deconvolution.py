@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api import jobs
+from nbdnn.api.extras import Values, extras_of
 from nbdnn.api.operands import Operand
-from nbdnn.api.options import Padding, given
+from nbdnn.api.options import Keywords, Padding, given
 from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
-from nbdnn.eltwise.attributes import PostOp
+from nbdnn.eltwise.post_ops import PostOp
 
 
 def deconvolution(
@@ -28,6 +29,10 @@ def deconvolution(
     groups: int = 1,
     channels_last: bool = False,
     post_ops: Iterable[PostOp | str] = (),
+    operands: Sequence[Any] = (),
+    scales: Values = None,
+    zero_points: Values = None,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: Operand | None = None,
@@ -38,18 +43,20 @@ def deconvolution(
     added to its far end; "same" multiplies each size by the stride. The rest is as for
     `convolution`.
     """
-    options = (
+    keywords = Keywords(
         stride,
         padding,
         dilation,
         groups,
         channels_last,
-        post_ops,
         dtype,
         algorithm,
+        post_ops,
+        fpmath,
         given(output_padding),
     )
-    return jobs.run_data(src, weights, bias, None, out, options)
+    extras = extras_of(bias, scales, zero_points, operands)
+    return jobs.run_data(src, weights, extras, None, out, keywords)
 
 
 def deconvolution_backward_data(
@@ -63,6 +70,7 @@ def deconvolution_backward_data(
     dilation: PerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: Operand | None = None,
@@ -71,18 +79,19 @@ def deconvolution_backward_data(
 
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
-    options = (
+    keywords = Keywords(
         stride,
         padding,
         dilation,
         groups,
         channels_last,
-        (),
         dtype,
         algorithm,
+        (),
+        fpmath,
         given(output_padding),
     )
-    return jobs.run_data(diff_dst, weights, None, as_shape(src_shape, "src_shape"), out, options)
+    return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
 
 
 def deconvolution_backward_weights(
@@ -96,6 +105,7 @@ def deconvolution_backward_weights(
     dilation: PerAxis = 1,
     groups: int = 1,
     channels_last: bool = False,
+    fpmath: str = "strict",
     dtype: DTypeLike | None = None,
     algorithm: str = "auto",
     out: tuple[np.ndarray, np.ndarray] | None = None,
@@ -104,15 +114,16 @@ def deconvolution_backward_weights(
 
     The keywords are those of the forward call. Integer arrays give float64.
     """
-    options = (
+    keywords = Keywords(
         stride,
         padding,
         dilation,
         groups,
         channels_last,
-        (),
         dtype,
         algorithm,
+        (),
+        fpmath,
         given(output_padding),
     )
-    return jobs.run_weights(src, diff_dst, weights_shape, out, options)
+    return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)

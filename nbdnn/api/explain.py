@@ -8,12 +8,13 @@ from typing import Any
 
 from nbdnn.api import jobs
 from nbdnn.api.convolution import convolution
+from nbdnn.api.elementwise import plan_elementwise
 from nbdnn.api.explanation import Explanation
-from nbdnn.api.options import Options
+from nbdnn.api.extras import extras_of, quantisers
+from nbdnn.api.options import Keywords
 from nbdnn.api.shapes import as_shape
 
-_MODULES = "nbdnn.api.convolution", "nbdnn.api.deconvolution"
-_KEYWORDS = [{"attributes": "post_ops"}.get(name, name) for name in Options._fields[1:]]
+_MODULES = "nbdnn.api.convolution", "nbdnn.api.deconvolution", "nbdnn.api.elementwise"
 
 
 def explain(*arguments: Any, **keywords: Any) -> Explanation:
@@ -27,16 +28,24 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
     if getattr(function, "__module__", None) not in _MODULES:
         raise TypeError(
             f"the function is {getattr(function, '__name__', function)}; expected nbdnn's "
-            "convolution, deconvolution or a gradient of one. For a layer, call layer.explain(src)"
+            "convolution, deconvolution, elementwise or a gradient of one. For a layer, call layer.explain(src)"
         )
     bound = inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()
-    given = {"post_ops": (), "output_padding": None} | bound.arguments
-    options, (first, second, third) = [given[name] for name in _KEYWORDS], bound.args
-    if "weights_shape" in given:
+    given, (first, second, *rest) = bound.arguments, bound.args
+    scales, zero_points, out = given.get("scales"), given.get("zero_points"), given["out"]
+    if "alpha" in given:
+        inputs: dict[str, Any] = {
+            name: given[name] for name in ("src", "diff_dst") if name in given
+        }
+        inputs |= quantisers(scales, zero_points, ("src", "dst"))
+        parameters = given["algorithm"], given["alpha"], given["beta"]
         return Explanation.of(
-            jobs.plan_weights(first, second, third, given["out"], options)[0].search
+            plan_elementwise(parameters, given.get("dtype"), inputs, out)[0].search
         )
-    src_shape = as_shape(third, "src_shape") if "src_shape" in given else None
-    call = jobs.plan_data(first, second, given.get("bias"), src_shape, given["out"], options)[0]
-    return Explanation.of(call.search)
+    spelled = Keywords(**{name: given[name] for name in Keywords._fields if name in given})
+    if "weights_shape" in given:
+        return Explanation.of(jobs.plan_weights(first, second, rest[0], out, spelled)[0].search)
+    src_shape = as_shape(rest[0], "src_shape") if "src_shape" in given else None
+    extras = extras_of(given.get("bias"), scales, zero_points, given.get("operands", ()))
+    return Explanation.of(jobs.plan_data(first, second, extras, src_shape, out, spelled)[0].search)

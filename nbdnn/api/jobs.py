@@ -1,7 +1,4 @@
-"""What the array functions share: from their arguments to a remembered plan, and its run.
-
-`options` are the fields of `Options` after the first, as the user spelled them.
-"""
+"""What the array functions share: from their arguments to a remembered plan, and its run."""
 
 from __future__ import annotations
 
@@ -11,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.call import DataCall, as_out
-from nbdnn.api.operands import Operand, as_operand, form_of
-from nbdnn.api.options import Options, parse_options
+from nbdnn.api.call import DataCall
+from nbdnn.api.extras import Extras
+from nbdnn.api.operands import Operand, as_operand, as_out, form_of
+from nbdnn.api.options import Keywords, Options, parse_options
 from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall
 from nbdnn.dispatch.cache import forgettable
@@ -26,48 +24,48 @@ _weights_call = forgettable(lru_cache(maxsize=256)(WeightsCall))
 def plan_data(
     data: Any,
     weights: Any,
-    bias: Any,
+    extras: Extras,
     src_shape: tuple[int, ...] | None,
     out: Any,
-    options: Sequence[Any],
-) -> tuple[DataCall, Operand, Operand, Operand | None, Operand | None]:
+    keywords: Keywords,
+) -> tuple[DataCall, Operand, Operand, Operand | None]:
     """`data` is src or, given the `src_shape` of a gradient, diff_dst."""
     data = as_operand(data, "src" if src_shape is None else "diff_dst")
     weights = as_operand(weights, "weights")
-    bias = None if bias is None else as_operand(bias, "bias")
     out = None if out is None else as_out(out)
     call = _data_call(
-        parse_options(weights.shape, *options),
+        parse_options(weights.shape, keywords),
         form_of(data),
         form_of(weights),
-        None if bias is None else form_of(bias),
+        tuple(zip(extras, map(form_of, extras.values()))),
         None if out is None else form_of(out),
         current_engine(),
         src_shape,
     )
-    return call, data, weights, bias, out
+    return call, data, weights, out
 
 
 def run_data(
     data: Any,
     weights: Any,
-    bias: Any,
+    extras: Extras,
     src_shape: tuple[int, ...] | None,
     out: Any,
-    options: Sequence[Any],
+    keywords: Keywords,
 ) -> Any:
-    call, data, weights, bias, target = plan_data(data, weights, bias, src_shape, out, options)
-    result = call.result(target)
-    call.check_range(data, weights, bias, target)
-    call.compute(data, call.weights.buffer(weights), bias, result, fresh=out is None)
+    call, data, weights, target = plan_data(data, weights, extras, src_shape, out, keywords)
+    result = call.dst.prepare(target)
+    if call.needs_checks:
+        call.check_values(data, weights, extras, target)
+    call.compute(data, call.weights.buffer(weights), extras, result, out is None)
     return result if out is None else out
 
 
 def plan_weights(
-    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, options: Sequence[Any]
+    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, keywords: Keywords
 ) -> tuple[WeightsCall, Operand, Operand, Options]:
     src, diff_dst = as_operand(src, "src"), as_operand(diff_dst, "diff_dst")
-    parsed = parse_options(as_shape(weights_shape, "weights_shape"), *options)
+    parsed = parse_options(as_shape(weights_shape, "weights_shape"), keywords)
     call = _weights_call(parsed, form_of(src), form_of(diff_dst), current_engine())
     if out is not None:
         call.check_out(out)
@@ -75,9 +73,9 @@ def plan_weights(
 
 
 def run_weights(
-    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, options: Sequence[Any]
+    src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, keywords: Keywords
 ) -> tuple[np.ndarray, np.ndarray]:
-    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, out, options)
+    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, out, keywords)
     results = call.compute(src, diff_dst)
     if call.exchanged:
         results.append(_channel_sums(diff_dst, parsed, call.result_type))
@@ -94,5 +92,5 @@ def _channel_sums(diff_dst: Operand, options: Options, dtype: str) -> np.ndarray
     sizes, axis = list(diff_dst.shape), -1 if options.channels_last else -rank - 1
     channels, sizes[axis] = sizes[axis], 1
     nothing = np.broadcast_to(np.zeros((), diff_dst.dtype), sizes)
-    pointwise = 1, 0, 1, 1, options.channels_last, (), dtype, "auto", None
+    pointwise = Keywords(channels_last=options.channels_last, dtype=dtype)
     return run_weights(nothing, diff_dst, (channels, *[1] * (rank + 1)), None, pointwise)[1]

@@ -2,33 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.call import DataCall, as_out
+from nbdnn.api.call import DataCall
 from nbdnn.api.explanation import Explanation
-from nbdnn.api.operands import Operand, as_operand, form_of
-from nbdnn.api.options import Padding, given, parse_options
+from nbdnn.api.extras import Extras, Values, layer_quantisers, post_op_operands
+from nbdnn.api.operands import Form, Operand, as_operand, as_out, form_of, setting
+from nbdnn.api.options import Keywords, Padding, given, parse_options
 from nbdnn.conv.forward import DST, SRC
 from nbdnn.conv.geometry import PerAxis, check_bias
-from nbdnn.dispatch import cache
-from nbdnn.eltwise.attributes import Eltwise, PostOp, Sum
+from nbdnn.conv.operands import check_length
+from nbdnn.eltwise.attributes import QUANTISERS, ROLES
+from nbdnn.eltwise.post_ops import PostOp
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import reorder
-from nbdnn.runtime import threads
 from nbdnn.runtime.memory import kept_scratch
 from nbdnn.runtime.program import current_engine
 from nbdnn.runtime.shortcut import Shortcut
-from nbdnn.simd.targets import chosen_target
 
 _MOST_CALLS = 32
 _MOST_PACKINGS = 5
 _PICKLE_FORMAT = 1
-_POST_OPS = {"Eltwise": Eltwise, "Sum": Sum}
+_POST_OPS = {kind.__name__: kind for kind in get_args(PostOp)}
 
 
 class _Bound(NamedTuple):
@@ -36,7 +36,6 @@ class _Bound(NamedTuple):
     packed: np.ndarray
     # Set where plain arrays can go straight to the kernel.
     shortcut: Shortcut | None
-    bias: np.ndarray | None
 
 
 def _frozen_copy(value: Any, argument: str) -> np.ndarray:
@@ -49,18 +48,24 @@ def _frozen_copy(value: Any, argument: str) -> np.ndarray:
 class Layer:
     """Its own copy of the weights, packed for each kind of input that it meets."""
 
-    def __init__(self, weights: Any, bias: Any, *options: Any) -> None:
+    def __init__(
+        self, weights: Any, bias: Any, scales: Values, zero_points: Values, keywords: Keywords
+    ) -> None:
         self._weights = _frozen_copy(weights, "weights")
-        self._bias = None if bias is None else _frozen_copy(bias, "bias")
-        shape = self._weights.shape
-        self._options = parse_options(shape, *options)
-        if self._bias is not None:
-            transposed = self._options.output_padding is not None
-            check_bias(
-                self._bias.shape, shape[1] * self._options.groups if transposed else shape[0]
-            )
+        self._options = parse_options(self._weights.shape, keywords)
+        self._constants = {} if bias is None else {"bias": _frozen_copy(bias, "bias")}
+        self._constants |= layer_quantisers(scales, zero_points)
+        src_channels, dst_channels = self._options.channels
+        for name, values in self._constants.items():
+            if name == "bias":
+                check_bias(values.shape, dst_channels)
+            else:
+                check_length(
+                    name, values.shape, src_channels if name.startswith("src") else dst_channels
+                )
+        self._buffers = tuple(self._constants.values())
         self._calls: dict[tuple[Any, ...], _Bound] = {}
-        self._latest: dict[tuple[Any, ...], _Bound] = {}  # by the shape of src alone
+        self._latest: dict[tuple[Any, ...], _Bound] = {}  # by what is quick to look at
         self._packings: dict[MemoryDesc, np.ndarray] = {}
 
     @property
@@ -70,78 +75,91 @@ class Layer:
 
     @property
     def bias(self) -> np.ndarray | None:
-        return None if self._bias is None else self._bias.view()
+        return self._constants["bias"].view() if "bias" in self._constants else None
 
-    def __call__(self, src: Any, *, out: Operand | None = None) -> Any:
+    def __call__(
+        self, src: Any, *, operands: Sequence[Any] = (), out: Operand | None = None
+    ) -> Any:
         # This much runs on every call, and small layers take only a microsecond themselves.
-        setting = chosen_target.get(), threads.chosen_threads, cache.generation
-        if type(src) is np.ndarray and (bound := self._latest.get((src.shape, setting))):
-            call, packed, shortcut, bias = bound
-            if shortcut and (out is not None or not call.has_out):
-                result = call.allocate() if out is None else out
-                if shortcut.attempt(
-                    shortcut.words, (src, packed, result, bias), kept_scratch.buffer
-                ):
-                    return result
-        return self._checked_call(src, out)
+        usual = type(src) is np.ndarray and type(operands) in (tuple, list)
+        if usual and (
+            bound := self._latest.get((src.shape, len(operands), out is None, setting()))
+        ):
+            call, packed, shortcut = bound
+            result = call.dst.allocate() if out is None else out
+            arrays = src, packed, result, *self._buffers, *operands
+            if shortcut and shortcut.attempt(shortcut.words, arrays, kept_scratch.buffer):
+                return result
+        return self._checked_call(src, operands, out)
 
-    def _checked_call(self, src: Any, out: Operand | None) -> Any:
-        src, target = as_operand(src, "src"), None if out is None else as_out(out)
-        setting = chosen_target.get(), threads.get_num_threads(), cache.generation
-        key = form_of(src), None if target is None else form_of(target), setting
-        bound = self._calls.get(key)
-        call = bound.call if bound else self._plan(src, target)
-        result = call.result(target)
-        call.check_range(src, self._weights, self._bias, target)
-        bound = bound or self._bind(key, call, src, result)
-        call.compute(src, bound.packed, self._bias, result, fresh=out is None)
+    def _checked_call(self, src: Any, operands: Any, out: Operand | None) -> Any:
+        src, extras, target, forms = self._adopt(src, operands, out)
+        bound = self._calls.get(key := (forms, current_engine(), setting()))
+        call = bound.call if bound else self._plan(*forms)
+        result = call.dst.prepare(target)
+        call.check_values(src, self._weights, extras, target)
+        bound = bound or self._bind(key, call, [src, result, *extras.values()])
+        call.compute(src, bound.packed, extras, result, fresh=out is None)
         if bound.shortcut:
-            self._latest[src.shape, setting] = bound
+            self._latest[src.shape, len(operands), out is None, setting()] = bound
         return result if out is None else out
 
-    def _plan(self, src: Operand, out: Operand | None) -> DataCall:
-        return DataCall(
-            self._options,
-            form_of(src),
-            MemoryDesc(self._weights.shape, self._weights.dtype, "any"),
-            None if self._bias is None else form_of(self._bias),
-            None if out is None else form_of(out),
-            current_engine(),
-        )
+    def _adopt(
+        self, src: Any, operands: Any, out: Any
+    ) -> tuple[Operand, Extras, Operand | None, tuple[Any, ...]]:
+        """A call's arrays, and then their forms."""
+        src, out = as_operand(src, "src"), None if out is None else as_out(out)
+        extras = {**self._constants, **post_op_operands(operands)}
+        forms = tuple(zip(extras, map(form_of, extras.values())))
+        return src, extras, out, (form_of(src), forms, None if out is None else form_of(out))
 
-    def _bind(self, key: tuple[Any, ...], call: DataCall, src: Operand, dst: Operand) -> _Bound:
+    def _plan(self, src: Form, extras: tuple[tuple[str, Form], ...], out: Form | None) -> DataCall:
+        weights = MemoryDesc(self._weights.shape, self._weights.dtype, "any")
+        return DataCall(self._options, src, weights, extras, out, current_engine())
+
+    def _bind(self, key: tuple[Any, ...], call: DataCall, arrays: list[Any]) -> _Bound:
+        """`arrays` has src, dst and the extras."""
         layout = call.pd.weights
         packed = self._packings.get(layout)
         if packed is None:
-            plain = self._weights.astype(layout.numpy_dtype, copy=False).reshape(layout.shape)
-            packed = reorder(plain, layout).buffer
+            packed = reorder(self._weights.reshape(layout.shape), layout).buffer
             if len(self._packings) >= _MOST_PACKINGS:
                 self._packings, self._calls, self._latest = {}, {}, {}
             self._packings[layout] = packed
         if len(self._calls) >= _MOST_CALLS:
             self._calls, self._latest = {}, {}
-        direct = call.dtype != "s64" and all(
-            binding.in_place and not binding.desc.offset for binding in (call.src, call.dst)
+        shortcut, program, bindings = (
+            None,
+            call.primitive.program,
+            (call.src, call.dst, *call.extras.values()),
         )
-        shortcut, program = None, call.primitive.program
-        if direct and program and isinstance(src, np.ndarray) and isinstance(dst, np.ndarray):
-            shortcut = Shortcut(program, (src, packed, dst), SRC.array, DST.array)
-        bias = call.bias.buffer(self._bias) if call.bias and self._bias is not None else None
-        self._calls[key] = bound = _Bound(call, packed, shortcut, bias)
+        plain = all(
+            each.is_plain and isinstance(array, np.ndarray) for each, array in zip(bindings, arrays)
+        )
+        if program and plain and not call.may_overflow:
+            arrays.insert(1, packed)
+            read = SRC.array, *range(3 + len(self._buffers), len(arrays))
+            shortcut = Shortcut(program, arrays, read, DST.array)
+        self._calls[key] = bound = _Bound(call, packed, shortcut)
         return bound
 
-    def explain(self, src: Any, *, out: Operand | None = None) -> Explanation:
+    def explain(
+        self, src: Any, *, operands: Sequence[Any] = (), out: Operand | None = None
+    ) -> Explanation:
         """What calling the layer would do. Nothing is compiled or run."""
-        target = None if out is None else as_out(out)
-        return Explanation.of(self._plan(as_operand(src, "src"), target).search)
+        return Explanation.of(self._plan(*self._adopt(src, operands, out)[3]).search)
 
     def _keywords(self) -> dict[str, Any]:
         keywords = self._options._asdict()
         del keywords["weights_shape"]
         if keywords["output_padding"] is None:
             del keywords["output_padding"]
-        keywords["post_ops"] = keywords.pop("attributes").post_ops
-        return keywords
+        attributes, constants = keywords.pop("attributes"), self._constants
+        for argument, (suffix, _) in QUANTISERS.items():
+            keywords[argument] = {
+                role: constants[role + suffix] for role in ROLES if role + suffix in constants
+            }
+        return keywords | {"post_ops": attributes.post_ops, "fpmath": attributes.fpmath}
 
     def __repr__(self) -> str:
         keywords = ", ".join(f"{name}={value!r}" for name, value in self._keywords().items())
@@ -153,7 +171,7 @@ class Layer:
         # Plain values under the public name only, so that any release on any CPU can load them.
         keywords = self._keywords()
         keywords["post_ops"] = [(type(op).__name__, asdict(op)) for op in keywords["post_ops"]]
-        state = {"format": _PICKLE_FORMAT, "weights": self._weights, "bias": self._bias}
+        state = {"format": _PICKLE_FORMAT, "weights": self._weights, "bias": self.bias}
         return state | keywords
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -184,22 +202,16 @@ class Convolution(Layer):
         groups: int = 1,
         channels_last: bool = False,
         post_ops: Iterable[PostOp | str] = (),
+        scales: Values = None,
+        zero_points: Values = None,
+        fpmath: str = "strict",
         dtype: DTypeLike | None = None,
         algorithm: str = "auto",
     ) -> None:
-        super().__init__(
-            weights,
-            bias,
-            stride,
-            padding,
-            dilation,
-            groups,
-            channels_last,
-            post_ops,
-            dtype,
-            algorithm,
-            None,
+        keywords = Keywords(
+            stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
         )
+        super().__init__(weights, bias, scales, zero_points, keywords)
 
 
 class Deconvolution(Layer):
@@ -220,22 +232,25 @@ class Deconvolution(Layer):
         groups: int = 1,
         channels_last: bool = False,
         post_ops: Iterable[PostOp | str] = (),
+        scales: Values = None,
+        zero_points: Values = None,
+        fpmath: str = "strict",
         dtype: DTypeLike | None = None,
         algorithm: str = "auto",
     ) -> None:
-        super().__init__(
-            weights,
-            bias,
+        keywords = Keywords(
             stride,
             padding,
             dilation,
             groups,
             channels_last,
-            post_ops,
             dtype,
             algorithm,
+            post_ops,
+            fpmath,
             given(output_padding),
         )
+        super().__init__(weights, bias, scales, zero_points, keywords)
 
 
 Convolution.__module__ = Deconvolution.__module__ = "nbdnn"

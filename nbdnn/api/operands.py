@@ -1,4 +1,4 @@
-"""A user's array or `Tensor`, reduced to what a plan depends on, and converted where it must be."""
+"""A user's array or `Tensor`, reduced to what a plan depends on, and copied where it must be."""
 
 from __future__ import annotations
 
@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.layouts.arrays import as_array, is_addressable
-from nbdnn.layouts.dtypes import is_float, type_name
+from nbdnn.dispatch import cache
+from nbdnn.dispatch.primitive import Primitive
+from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable
 from nbdnn.layouts.memory_desc import MemoryDesc, describe
 from nbdnn.layouts.tags import Tag
-from nbdnn.layouts.tensor import Tensor, copy_into, dense_copy
+from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, clashes, snapshot
+from nbdnn.runtime import threads
 from nbdnn.runtime.memory import aligned_empty
+from nbdnn.simd.targets import chosen_target
 
 Operand = np.ndarray | Tensor
 # A tensor's descriptor, or an array's shape, strides and type: quick to get, and hashable.
@@ -65,31 +68,88 @@ def allocator(desc: MemoryDesc, as_tensor: bool) -> Callable[[], Operand]:
     return lambda: np.ndarray(shape, dtype, aligned_empty(size, dtype), 0, strides)
 
 
-def converted(operand: Operand, desc: MemoryDesc) -> Tensor:
-    """A copy of `operand` in the type and dense layout of `desc`."""
-    result = Tensor.empty(desc)
-    assign(result, operand)
-    return result
+def as_out(out: Any) -> Operand:
+    if not isinstance(out, Tensor | np.ndarray):
+        raise TypeError(f"out is a {class_name(out)}; expected a NumPy array or an nbdnn.Tensor")
+    return out if isinstance(out, Tensor) else as_array(out, "out")
 
 
-def assign(target: Operand, source: Operand) -> None:
-    """Copy between any types; to an integer type, round to even and saturate."""
-    if isinstance(target, Tensor) and target.desc.blocks:
-        assert isinstance(source, Tensor)
-        dense = dense_copy(source)
-        retyped = Tensor.empty(dense.desc.with_type(target.desc.dtype))
-        assign(retyped.buffer, dense.buffer)
-        copy_into(retyped, target)
-        return
-    place, values = np.asarray(target), np.asarray(source)
-    with np.errstate(all="ignore"):
-        if place.dtype.kind not in "iu" or np.can_cast(values.dtype, place.dtype):
-            place[...] = values
-            return
-        limits = np.iinfo(place.dtype)
-        if is_float(type_name(values.dtype)):
-            values = np.nan_to_num(np.rint(values, dtype=np.float64), copy=False)
-        place[...] = values
-        # By masks, since a float cannot hold the largest 64-bit integers.
-        place[values >= limits.max] = limits.max
-        place[values <= limits.min] = limits.min
+def setting() -> tuple[Any, ...]:
+    """What a remembered plan depends on beside its arguments, in its quickest form."""
+    return chosen_target.get(), threads.chosen_threads, cache.generation
+
+
+class Binding:
+    """How a kernel gets at one operand: where it lies, or through a copy that it can address."""
+
+    def __init__(self, form: Form) -> None:
+        self.given, self.in_place = described(form)
+        self.desc = self.given if self.in_place else self.given.with_layout(self.given.tag)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether an array of this form is its own buffer."""
+        return self.in_place and not self.desc.offset
+
+    def buffer(self, operand: Operand) -> np.ndarray:
+        if not self.in_place:
+            copy = Tensor.empty(self.desc)
+            np.asarray(copy)[...] = operand
+            return copy.buffer
+        if isinstance(operand, Tensor):
+            return operand.buffer
+        return ascending(operand) if self.desc.offset else operand
+
+
+class Result(Binding):
+    """The one tensor that a primitive writes: `out`, if that has a form, or a new one like `made`."""
+
+    def __init__(self, made: MemoryDesc, out: Form | None, as_tensor: bool) -> None:
+        super().__init__(out or made)
+        self.allocate, given = allocator(made, as_tensor), self.given
+        if given.shape != made.shape:
+            raise ValueError(f"out has shape {given.shape}; expected {made.shape}")
+        if given.dtype != made.dtype:
+            raise TypeError(
+                f"out has type {given.numpy_dtype}; expected {made.numpy_dtype}, "
+                f"or dtype='{given.numpy_dtype}' to convert the result"
+            )
+        check_distinct(given, "out")
+        if not self.in_place:  # The strides are in bytes, and may split elements.
+            in_bytes = MemoryDesc(
+                (*given.shape, given.numpy_dtype.itemsize), "u8", (*given.strides, 1)
+            )
+            check_distinct(in_bytes, "out, as bytes,")
+
+    def prepare(self, out: Operand | None) -> Operand:
+        if out is None:
+            return self.allocate()
+        check_writable(out.buffer if isinstance(out, Tensor) else out, "out")
+        return out
+
+    def compute(
+        self, primitive: Primitive, inputs: list[np.ndarray], result: Operand, fresh: bool
+    ) -> None:
+        """`inputs` has the buffers of the other arguments, in order. A `fresh` result overlaps nothing."""
+        dst, position = self.buffer(result), primitive.output_position
+        if not fresh:
+            inputs = [
+                self._apart(primitive, index + (index >= position), data, dst)
+                for index, data in enumerate(inputs)
+            ]
+        primitive.run(*inputs[:position], dst, *inputs[position:])
+        if not self.in_place:
+            np.asarray(result)[...] = Tensor.trusted(self.desc, dst)
+
+    def _apart(
+        self, primitive: Primitive, position: int, data: np.ndarray, dst: np.ndarray
+    ) -> np.ndarray:
+        if not np.may_share_memory(data, dst):
+            return data
+        request = primitive.pd.desc
+        read = Tensor.trusted([*request.arguments.values()][position], data)
+        return (
+            snapshot(read).buffer
+            if clashes(read, Tensor.trusted(self.desc, dst), request.runs_in_place)
+            else data
+        )

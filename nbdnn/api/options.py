@@ -16,6 +16,21 @@ from nbdnn.layouts.window import ceil_div, extent
 Padding = int | str | Sequence[int] | Sequence[Sequence[int]]
 
 
+class Keywords(NamedTuple):
+    """As the user spelled them."""
+
+    stride: Any = 1
+    padding: Any = 0
+    dilation: Any = 1
+    groups: Any = 1
+    channels_last: Any = False
+    dtype: Any = None
+    algorithm: Any = "auto"
+    post_ops: Any = ()
+    fpmath: Any = "strict"
+    output_padding: Any = None  # None, unless this is a deconvolution
+
+
 class Options(NamedTuple):
     weights_shape: tuple[int, ...]
     stride: tuple[int, ...]
@@ -27,6 +42,12 @@ class Options(NamedTuple):
     dtype: str | None
     algorithm: str
     output_padding: tuple[int, ...] | None  # None, unless this is a deconvolution
+
+    @property
+    def channels(self) -> tuple[int, int]:
+        """Of the layer's src and dst."""
+        first, second = self.weights_shape[0], self.weights_shape[1] * self.groups
+        return (second, first) if self.output_padding is None else (first, second)
 
     def problem(self, src_shape: Sequence[int]) -> Problem:
         """`src_shape` is (N, C, *spatial)."""
@@ -63,18 +84,19 @@ def _padding(padding: Any, rank: int) -> tuple[tuple[int, int], ...] | str:
     return tuple(checked) * (rank // len(pairs))
 
 
-def _parse(
-    weights_shape: tuple[int, ...],
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    groups: Any,
-    channels_last: Any,
-    post_ops: Any,
-    dtype: Any,
-    algorithm: Any,
-    output_padding: Any,
-) -> Options:
+def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
+    (
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        post_ops,
+        fpmath,
+        output_padding,
+    ) = spelled
     groups = integer(groups, "groups", 1)
     if output_padding is not None and len(weights_shape) > 2 and weights_shape[0] % groups:
         raise ValueError(
@@ -93,7 +115,7 @@ def _parse(
         per_axis(dilation, rank, "dilation", 1),
         groups,
         bool(channels_last),
-        Attributes(post_ops),
+        Attributes(post_ops, fpmath=fpmath),
         None if dtype is None else type_name(dtype),
         algorithm,
         None if output_padding is None else per_axis(output_padding, rank, "output_padding", 0),
@@ -114,21 +136,21 @@ def _all_ints(values: tuple[Any, ...]) -> bool:
     return all(type(v) is int or (type(v) is tuple and _all_ints(v)) for v in values)
 
 
-def parse_options(*arguments: Any) -> Options:
-    """Takes `Options`' fields in order, as the user spelled them."""
-    *leading, post_ops, dtype, algorithm, output_padding = arguments
-    if type(post_ops) not in (tuple, list, str) and isinstance(post_ops, Iterable):
+def parse_options(weights_shape: tuple[int, ...], keywords: Keywords) -> Options:
+    if type(keywords.post_ops) not in (tuple, list, str) and isinstance(
+        keywords.post_ops, Iterable
+    ):
         # An iterator can be read only once, and is no key for what it holds.
-        return parse_options(*leading, tuple(post_ops), dtype, algorithm, output_padding)
-    spelled = [tuple(a) if type(a) is list else a for a in arguments]
-    for window in (*spelled[1:4], spelled[-1]):
+        keywords = keywords._replace(post_ops=tuple(keywords.post_ops))
+    spelled = [tuple(a) if type(a) is list else a for a in keywords]
+    for window in (*spelled[:3], spelled[-1]):
         if isinstance(window, tuple) and not _all_ints(window):
-            return _parse(*arguments)  # As keys, (1.0, 1.0) and (1, 1) are the same.
+            return _parse(weights_shape, *keywords)  # As keys, (1.0, 1.0) and (1, 1) are the same.
     try:
-        return _parse_remembered(*spelled)
+        return _parse_remembered(weights_shape, *spelled)
     except TypeError:  # Unhashable; or else wrong, and then raised again in the user's spelling.
         pass
-    return _parse(*arguments)
+    return _parse(weights_shape, *keywords)
 
 
 def given(output_padding: Any) -> Any:

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.call import Binding, DataAxes
-from nbdnn.api.operands import Form, Operand, allocator, assign, described, form_of
+from nbdnn.api.call import DataAxes
+from nbdnn.api.operands import Binding, Form, Operand, allocator, described, form_of
 from nbdnn.api.options import Options
 from nbdnn.api.shapes import fitted_problem, fitting_weights_shape
-from nbdnn.api.types import compute_type, default_type
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
 from nbdnn.layouts.arrays import as_array, class_name
-from nbdnn.layouts.dtypes import is_float, numpy_type
+from nbdnn.layouts.dtypes import is_float, numpy_type, product_type
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import check_distinct, check_writable
 from nbdnn.runtime.lazy import lazy
@@ -41,10 +40,9 @@ class WeightsCall:
                 f"{given[0].shape} to diff_dst {given[1].shape}; expected "
                 + (f"{fitting}" if fits else "other arrays, stride, padding, dilation or groups")
             )
-        product = default_type(given[0].dtype, given[1].dtype)
-        self.result_type = options.dtype or (product if is_float(product) else "f64")
-        dtype = compute_type(given[0].dtype, given[1].dtype, self.result_type, False)
-        self.src, self.dst = Binding(src, dtype), Binding(diff_dst, dtype)
+        product = product_type(given[0].dtype, given[1].dtype)
+        self.result_type = dtype = options.dtype or (product if is_float(product) else "f64")
+        self.src, self.dst = Binding(src), Binding(diff_dst)
         self.exchanged = options.output_padding is not None
         data = axes.logical(self.src.desc), dst_axes.logical(self.dst.desc)
         weights = MemoryDesc(options.weights_shape, dtype, "abx")
@@ -58,7 +56,8 @@ class WeightsCall:
             weights.split_first_axis(options.groups),
             data[not self.exchanged],
             None if self.exchanged else bias,
-            algorithm=options.algorithm,
+            options.attributes,
+            options.algorithm,
         )
         self.search = search(request, engine)
         self.pd = self.search.best
@@ -95,11 +94,4 @@ class WeightsCall:
         results = [np.asarray(allocate()) for allocate in self._allocators[: 2 - self.exchanged]]
         data = self.src.buffer(src), self.dst.buffer(diff_dst)
         self.primitive.run(data[self.exchanged], results[0], data[not self.exchanged], *results[1:])
-        return [self._retyped(result) for result in results]
-
-    def _retyped(self, result: np.ndarray) -> np.ndarray:
-        if result.dtype == numpy_type(self.result_type):
-            return result
-        retyped = np.empty_like(result, numpy_type(self.result_type))
-        assign(retyped, result)
-        return retyped
+        return results

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from nbdnn.conv import backward_data, constant, reference, reordered
+from nbdnn.conv import backward_data, compensated, constant, converted, reference, reordered
 from nbdnn.conv.direct import plan as direct
 from nbdnn.conv.gradients import depthwise as depthwise_gradient
 from nbdnn.conv.gradients import direct as direct_gradient
@@ -14,6 +14,8 @@ from nbdnn.conv.width import plan as width
 from nbdnn.conv.winograd import plan as winograd
 from nbdnn.dispatch.registry import declare
 
+_CONVERTERS = {"widened": converted.widened, "in_words": converted.in_words}
+
 declare(
     "convolution_forward",
     {
@@ -23,11 +25,16 @@ declare(
         "filter": image_filter.offer,
         "width": width.offer,
         "constant": constant.offer,
+        **_CONVERTERS,
+        "compensated": compensated.offer,
         "reordered": reordered.offer,
         "reference": reference.offer,
     },
 )
-declare("convolution_backward_data", {"phases": backward_data.offer, "reference": reference.offer})
+declare(
+    "convolution_backward_data",
+    {"phases": backward_data.offer, **_CONVERTERS, "reference": reference.offer},
+)
 declare(
     "convolution_backward_weights",
     {
@@ -39,6 +46,7 @@ declare(
         },
         "depthwise": depthwise_gradient.offer,
         "width": width_gradient.offer,
+        "widened": converted.widened,
         "reordered": reordered.offer,
         "reference": reference.offer,
     },

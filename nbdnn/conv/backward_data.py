@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from nbdnn.conv import constant
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import WEIGHTS, check_types, grouped_weights, resolve_data
+from nbdnn.conv.forward import WEIGHTS, grouped_weights, resolve_data
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import PrimitiveDesc
@@ -87,9 +87,18 @@ def _forward_requests(desc: ConvDesc) -> list[ConvDesc]:
     exchanged = weights.permute((0, 2, 1, *range(3, len(weights.shape))))
     requests = []
     for combination in product(*map(phases, problem.axes)):
-        taps, inputs = exchanged, desc.src
+        taps, inputs, operands = exchanged, desc.src, desc.operands
         for axis, phase in enumerate(combination):
             taps, inputs = taps.sliced(3 + axis, phase.taps), inputs.sliced(2 + axis, phase.inputs)
+            operands = tuple(
+                (
+                    name,
+                    each.sliced(2 + axis, phase.inputs)
+                    if each.shape[2 + axis :][:1] > (1,)
+                    else each,
+                )
+                for name, each in operands
+            )
         axes = tuple(phase.forward for phase in combination)
         forward = Problem(problem.mb, problem.groups, problem.oc, problem.ic, axes)
         requests.append(
@@ -100,6 +109,7 @@ def _forward_requests(desc: ConvDesc) -> list[ConvDesc]:
                 weights=taps,
                 dst=inputs,
                 flip=True,
+                operands=operands,
             )
         )
     return requests
@@ -119,13 +129,16 @@ def _nested(request: ConvDesc, engine: Engine, prepared: bool) -> PrimitiveDesc:
 
 
 def _check(desc: ConvDesc) -> None:
-    check_types(desc)
     axes = desc.problem.axes
     if 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("needs elements in diff_src and diff_dst")
     if any(
         block.axis - len(t.shape) >= -len(axes)
-        for t in (desc.src, desc.weights)
+        for t in (
+            desc.src,
+            desc.weights,
+            *(each for _, each in desc.operands if len(each.shape) > 1),
+        )
         for block in t.blocks
     ):
         raise Skip("needs spatial axes that are not blocked")

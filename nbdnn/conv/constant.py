@@ -10,7 +10,14 @@ import numpy as np
 
 from nbdnn.conv.costs import price
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
+from nbdnn.conv.forward import (
+    ZERO_POINTS,
+    Addressing,
+    Forward,
+    forward_schedule,
+    forward_view,
+    resolve_data,
+)
 from nbdnn.conv.parts.boxes import Grid, make_grid
 from nbdnn.conv.parts.store import store_call, store_counts
 from nbdnn.dispatch.offer import Offer, Skip
@@ -34,15 +41,21 @@ class ConstantPlan(NamedTuple):
 class ConstantSpec(Spec):
     factory = "nbdnn.conv.constant_kernel:constant_kernel"
     scalar = True
-    dtype: np.dtype
+    dst: np.dtype
 
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
-    view = forward_view(request, "direct")
+    # No sum has a term, so zero points stay among the arguments but are never read.
+    unread = tuple(
+        ("unread_" * (name in ZERO_POINTS) + name, each) for name, each in request.operands
+    )
+    view = forward_view(request.replace(operands=unread), "direct")
     if not any(axis.misses_src for axis in view.axes):
         raise Skip("needs every window to lie in the padding")
     cycles = price(**store_counts(view, engine.target))
-    return Offer(view.desc.resolve(), cycles, schedule=partial(_schedule, view, engine, cycles))
+    return Offer(
+        resolve_data(request).resolve(), cycles, schedule=partial(_schedule, view, engine, cycles)
+    )
 
 
 def _schedule(view: Forward, engine: Engine, cycles: float) -> Schedule:
@@ -55,5 +68,7 @@ def _schedule(view: Forward, engine: Engine, cycles: float) -> Schedule:
         dst_rows=[w * view.dst.w for w in range(grid.w.longest)],
         grid=grid,
     )
-    call, threads = Call(ConstantSpec(view.dtype), plan), engine.threads_for(cycles)
-    return Schedule([Step(call, grid.items, threads, 0, pointers(view.desc, Ref(SHARED)))])
+    call, threads = Call(ConstantSpec(view.epilogue.dst), plan), engine.threads_for(cycles)
+    return forward_schedule(
+        view.desc, engine, Step(call, grid.items, threads, 0, []), Ref(SHARED), Schedule()
+    )

@@ -13,7 +13,13 @@ from nbdnn.simd.values import WORD, Pointer
 
 @njit
 def fill(
-    plan: ConstantPlan, item: int, scratch: Any, src: Any, weights: Any, dst: Pointer, bias: Pointer
+    plan: ConstantPlan,
+    item: int,
+    scratch: Any,
+    src: Any,
+    weights: Any,
+    dst: Pointer,
+    table: Pointer,
 ) -> None:
     (n0, n1), (d0, d1), (h0, h1), (w0, w1) = locate(plan.grid, item)[0]
     for n in range(n0, n1):
@@ -23,9 +29,9 @@ def fill(
                 for first in range(0, plan.channels, COLUMNS):
                     stop = least(first + COLUMNS, plan.channels)
                     plan.store(
-                        plan.zeros, plan.zeros, plan.dst_rows, w1 - w0, first, stop, row, bias
+                        plan.zeros, plan.zeros, plan.dst_rows, w1 - w0, first, stop, row, table
                     )
 
 
 def constant_kernel(spec: ConstantSpec) -> Entry:
-    return Entry(fill, (ConstantPlan, int, WORD, *[spec.dtype] * 4))
+    return Entry(fill, (ConstantPlan, int, WORD, WORD, WORD, spec.dst, WORD))

@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from nbdnn.conv.arithmetic import Arithmetic
 from nbdnn.conv.geometry import PerAxis, check_bias, check_weights, make_problem, per_axis
+from nbdnn.conv.operands import described_operands
 from nbdnn.conv.problem import Direction, Problem
 from nbdnn.conv.strings import format_problem
-from nbdnn.eltwise.attributes import Attributes
+from nbdnn.eltwise.attributes import ROLES, Attributes, check_sums, check_values
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.lazy import lazy
+from nbdnn.runtime.program import Ref
 
 ALGORITHMS = ("auto", "direct", "winograd")
 # For each direction: the keyword of each tensor at a run, in the order of a schedule's arrays.
@@ -41,6 +47,7 @@ class ConvDesc:
     `padding_r` defaults to `padding_l`. With `flip`, the kernel is read back to front.
     In a backward direction, `src`, `weights`, `dst` and `bias` describe their gradients where
     those are the arguments. Backward-data with a bias or post-ops is a deconvolution.
+    `operands` describes those of the post-ops, which a primitive takes as `operand0` and so on.
     """
 
     direction: Direction
@@ -52,6 +59,9 @@ class ConvDesc:
     attributes: Attributes
     algorithm: str
     flip: bool
+    operands: tuple[tuple[str, MemoryDesc], ...]  # the attributes' arguments
+    arithmetic: Arithmetic  # A nested request keeps it, whatever its tensors are converted to.
+    runs_in_place = False
 
     def __init__(
         self,
@@ -66,6 +76,7 @@ class ConvDesc:
         padding_l: PerAxis = 0,
         padding_r: PerAxis | None = None,
         attributes: Attributes | None = None,
+        operands: Sequence[MemoryDesc] = (),
         algorithm: str = "auto",
         flip: bool = False,
     ) -> None:
@@ -100,8 +111,15 @@ class ConvDesc:
             raise ValueError(f"dst has shape {dst.shape}; expected {problem.dst_shape}")
         if bias:
             check_bias(bias.shape, problem.ic if direction == "backward_data" else problem.oc)
+        read, written = (dst, src) if direction == "backward_data" else (src, dst)
+        attributes, tensors = (
+            attributes or _NO_ATTRIBUTES,
+            {"src": read, "weights": weights, "dst": written},
+        )
+        check_sums(attributes, written.dtype)
+        named = tuple(described_operands(attributes, operands, tensors).items())
         checked = ConvDesc.unchecked(
-            direction, problem, src, weights, dst, bias, attributes, algorithm, bool(flip)
+            direction, problem, src, weights, dst, bias, attributes, algorithm, bool(flip), named
         )
         vars(self).update(vars(checked))
 
@@ -117,13 +135,29 @@ class ConvDesc:
         attributes: Attributes | None = None,
         algorithm: str = "auto",
         flip: bool = False,
+        operands: tuple[tuple[str, MemoryDesc], ...] = (),
+        arithmetic: Arithmetic | None = None,
     ) -> ConvDesc:
         """From parts that are known to fit. This `problem` may have negative padding."""
         desc = object.__new__(cls)
         attributes = attributes or _NO_ATTRIBUTES
-        parts = direction, problem, src, weights, dst, bias, attributes, algorithm, flip
+        parts = direction, problem, src, weights, dst, bias, attributes, algorithm, flip, operands
         vars(desc).update(zip(cls.__annotations__, parts))
+        vars(desc)["arithmetic"] = arithmetic or desc._arithmetic()
         return desc
+
+    def _arithmetic(self) -> Arithmetic:
+        first, second, third = (tensor.dtype for tensor in [*self.arguments.values()][:3])
+        if self.direction == "backward_weights":
+            return Arithmetic.of((first, third), second, None, self.attributes, {})
+        terms, others = self.problem.gemm(self.direction).k, dict([*self.arguments.items()][3:])
+        return Arithmetic.of((first, second), third, terms, self.attributes, others)
+
+    def with_arguments(self, tensors: Mapping[str, MemoryDesc]) -> ConvDesc:
+        """The same request with some of its main tensors, named as at a run, changed."""
+        return self.replace(
+            **{_ROLES[self.direction][role]: each for role, each in tensors.items()}
+        )
 
     def replace(self, **changes: Any) -> ConvDesc:
         """The same request with some parts changed, unchecked."""
@@ -140,7 +174,25 @@ class ConvDesc:
         """The same request with these layouts wherever it says `any`."""
         layouts = {"src": src, "weights": weights, "dst": dst, "bias": bias}
         open_roles = (role for role in layouts if vars(self)[role] and vars(self)[role].is_any)
-        return self.replace(**{r: vars(self)[r].with_layout(layouts[r]) for r in open_roles})
+        return self.replace(
+            **{r: vars(self)[r].with_layout(layouts[r]) for r in open_roles}
+        ).resolve_operands()
+
+    def resolve_operands(self) -> ConvDesc:
+        """Give each open operand the layout of the result, or a plain one if it broadcasts."""
+        if not any(operand.is_any for _, operand in self.operands):
+            return self
+        result = self.arguments[self.outputs[0]]
+        operands = (
+            (
+                name,
+                each.with_layout(result.tag if each.shape == result.shape else "axb")
+                if each.is_any
+                else each,
+            )
+            for name, each in self.operands
+        )
+        return self.replace(operands=tuple(operands))
 
     @property
     def kind(self) -> str:
@@ -149,7 +201,18 @@ class ConvDesc:
     @lazy
     def arguments(self) -> dict[str, MemoryDesc]:
         tensors = {role: vars(self)[side] for role, side in _ROLES[self.direction].items()}
-        return {role: desc for role, desc in tensors.items() if desc}
+        return {role: desc for role, desc in tensors.items() if desc} | dict(self.operands)
+
+    @lazy
+    def refs(self) -> dict[str, Ref]:
+        """Where a schedule finds each argument."""
+        return {name: Ref(index) for index, name in enumerate(self.arguments)}
+
+    def check_values(self, arrays: Mapping[str, Any]) -> None:
+        types = dict(zip(ROLES, (tensor.dtype for tensor in self.arguments.values())))
+        for name, _ in self.operands:
+            if not name.startswith("operand"):
+                check_values(name, np.asarray(arrays[name]), types[name.partition("_")[0]])
 
     @property
     def outputs(self) -> tuple[str, ...]:

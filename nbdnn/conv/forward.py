@@ -14,15 +14,19 @@ import numpy as np
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.offer import Skip
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import OLD, Epilogue, EpilogueSpec, around, post_op_links
+from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.tags import Block, Tag, channels_last
 from nbdnn.layouts.window import Axis
 from nbdnn.runtime.lazy import lazy
-from nbdnn.runtime.program import Ref
+from nbdnn.runtime.memory import Layout
+from nbdnn.runtime.program import Engine, Ref, Schedule, Step, with_table
+from nbdnn.simd.targets import Dot
 
 SRC, WEIGHTS, DST, BIAS = map(Ref, range(4))
-TYPES = ("f32", "f64", "s64")
+ZERO_POINTS = ("src_zero_point", "weights_zero_point")  # which the epilogue cannot see to
 # The leading axes of grouped weights.
 GROUP, OC, IC = range(3)
 
@@ -50,19 +54,15 @@ class Addressing(NamedTuple):
         return "width" if self.w == 1 else "nothing"
 
 
-def check_types(desc: ConvDesc) -> None:
-    """Skip unless every tensor has the same type, and one that kernels compute in."""
-    types = sorted({tensor.dtype for tensor in desc.arguments.values()})
-    if len(types) > 1 or types[0] not in TYPES:
-        raise Skip(f"needs all tensors in one of {', '.join(TYPES)}, got {' and '.join(types)}")
-    if types == ["s64"] and not desc.attributes.keeps_integers:
-        raise Skip(f"needs post-ops that keep integers whole, got {desc.attributes}")
+def check_no_attributes(desc: ConvDesc) -> None:
+    if desc.attributes.post_ops or desc.operands:
+        raise Skip("takes no post-ops, scales or zero points")
 
 
 def resolve_data(desc: ConvDesc) -> ConvDesc:
     """Give an open src or dst the other's layout, or else channels-last. Weights stay as asked."""
     if not any(tensor and tensor.is_any for tensor in (desc.src, desc.dst, desc.bias)):
-        return desc
+        return desc.resolve_operands()
     given = (tensor.tag for tensor in (desc.src, desc.dst) if not tensor.is_any)
     tag = next(given, channels_last(len(desc.src.shape)))
     return desc.resolve(src=tag, dst=tag).replace(weights=desc.weights)
@@ -82,14 +82,27 @@ def _flipped(weights: MemoryDesc) -> MemoryDesc:
     return weights
 
 
-def data_ref(array: Ref, tensor: MemoryDesc) -> Ref:
-    return array.moved(tensor.offset * tensor.numpy_dtype.itemsize)
+def epilogue_of(desc: ConvDesc) -> Epilogue:
+    """For a request in either direction of the data, whose layouts are resolved."""
+    _, _, (_, dst), *others = desc.arguments.items()
+    tensors = {
+        n: t.along(1, len(dst.shape)) if len(t.shape) == 1 else t
+        for n, t in others
+        if n not in ZERO_POINTS
+    }
+    links = around(post_op_links(desc.attributes.post_ops), tensors)
+    return Epilogue(links, desc.arithmetic.epilogue, dst, tensors | {OLD: dst})
 
 
-def pointers(desc: ConvDesc, weights: Ref) -> list[Ref]:
-    """The four pointers of a forward kernel."""
-    bias = [data_ref(BIAS, desc.bias)] if desc.bias else []
-    return [data_ref(SRC, desc.src), weights, data_ref(DST, desc.dst), *bias]
+def forward_schedule(
+    desc: ConvDesc, engine: Engine, step: Step, weights: Ref, before: Schedule
+) -> Schedule:
+    """Around a kernel that takes `(src, weights, dst, table)`; `step` has any more of the table."""
+    shared, (src, _, dst, *_) = Layout(before.shared_bytes), desc.arguments.values()
+    table, copies = epilogue_of(desc).table(DST, desc.refs | {OLD: DST}, shared, engine)
+    pointers = with_table([src.first_element(SRC), weights, table[0]], table + step.pointers)
+    steps = [*before.steps, *copies, step._replace(pointers=pointers)]
+    return Schedule(steps + zero_padding_steps(dst, DST, engine), shared.nbytes)
 
 
 @dataclass(frozen=True)
@@ -108,10 +121,21 @@ class Forward:
     dst: Addressing
     spatial_order: tuple[int, ...]  # the request's axes, outermost in dst first
     positions: tuple[int, ...]  # which of d, h and w each of those became
+    dot: Dot | None = None  # if `ic` and `src` count words
 
     @lazy
     def dtype(self) -> np.dtype:
-        return self.desc.src.numpy_dtype
+        """What the kernel multiplies in, or the type that stands for a word."""
+        return numpy_type(self.desc.arithmetic.sums if self.dot else self.desc.arithmetic.lanes)
+
+    @property
+    def src_dtype(self) -> np.dtype:
+        return self.dtype if self.dot else self.desc.src.numpy_dtype
+
+    @property
+    def word(self) -> int:
+        """The input channels that one of `ic` stands for."""
+        return self.dot.width if self.dot else 1
 
     @property
     def axes(self) -> tuple[Axis, Axis, Axis]:
@@ -128,8 +152,7 @@ class Forward:
     @lazy
     def data_bytes(self) -> int:
         """Of src and dst together."""
-        problem = self.desc.problem
-        return (prod(problem.src_shape) + prod(problem.dst_shape)) * self.dtype.itemsize
+        return sum(prod(t.shape) * t.numpy_dtype.itemsize for t in (self.desc.src, self.desc.dst))
 
     @lazy
     def weights(self) -> MemoryDesc:
@@ -137,13 +160,17 @@ class Forward:
 
     @lazy
     def epilogue(self) -> EpilogueSpec:
-        return self.desc.attributes.epilogue(self.dtype, self.desc.bias is not None)
+        return epilogue_of(self.desc).spec
 
     def weights_layout(self, outer: Sequence[int], *blocks: tuple[int, int]) -> MemoryDesc:
         """Grouped weights laid out as these axes, then the taps, then (axis, size) blocks."""
         order = (*outer, *(3 + axis for axis in self.spatial_order))
-        tag = Tag(order, tuple(Block(*block) for block in blocks if block[1] > 1))
-        return _laid_out(self.weights.shape, self.weights.dtype, tag)
+        tag = Tag(
+            order, tuple(Block(*block) for block in (*blocks, (IC, self.word)) if block[1] > 1)
+        )
+        return _laid_out(
+            self.weights.shape, self.dot.weights if self.dot else self.desc.arithmetic.lanes, tag
+        )
 
     def tap_strides(self, weights: MemoryDesc) -> list[int]:
         """The strides of grouped weights along d, h and w."""
@@ -178,7 +205,8 @@ def forward_view(request: ConvDesc, algorithm: str) -> Forward:
 
 @lru_cache(maxsize=8)
 def _view(request: ConvDesc) -> Forward:
-    check_types(request)
+    if any(name in request.arguments for name in ZERO_POINTS):
+        raise Skip("takes zero points of src and weights only from an implementation around it")
     desc = resolve_data(request)
     problem = desc.problem
     for role, tensor in (("src", desc.src), ("dst", desc.dst)):
@@ -186,8 +214,6 @@ def _view(request: ConvDesc) -> Forward:
             raise Skip(f"needs elements in {role}, got shape {tensor.shape}")
         if [block.axis for block in tensor.blocks] not in ([], [1]):
             raise Skip(f"needs {role} plain or blocked once by channel, got {tensor.layout}")
-    if desc.bias and desc.bias.shape != (1,) and desc.bias.digits(0)[0] != (1, 1):
-        raise Skip(f"needs a contiguous bias, got {desc.bias.layout}")
 
     order = list(range(len(problem.axes)))
     moving = [axis for axis in order if problem.axes[axis].dst > 1]

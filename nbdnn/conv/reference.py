@@ -6,19 +6,24 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import (
     BIAS,
     DST,
     SRC,
     WEIGHTS,
-    check_types,
-    data_ref,
+    ZERO_POINTS,
+    check_no_attributes,
+    epilogue_of,
+    forward_schedule,
     grouped_weights,
 )
 from nbdnn.conv.problem import Direction
 from nbdnn.dispatch.offer import Offer, Skip
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
+from nbdnn.layouts.dtypes import is_float, numpy_type
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import TRIVIAL_AXIS, Axis
@@ -49,7 +54,7 @@ class ReferencePlan(NamedTuple):
     weights: list[Digits]
     dst: list[Digits]
     bias: list[Digits]
-    values: list[float]
+    zero_step: int  # from channel to channel of src's zero point
 
 
 @dataclass(frozen=True)
@@ -57,7 +62,10 @@ class ReferenceSpec(Spec):
     factory = "nbdnn.conv.reference_kernel:reference_kernel"
     scalar = True
     direction: Direction
-    epilogue: EpilogueSpec
+    types: tuple[np.dtype, ...]  # of the kernel's pointers
+    sums: np.dtype
+    epilogue: EpilogueSpec | None
+    zero_points: tuple[int, ...]  # their slots in the table, or 0
 
 
 def _digits(tensor: MemoryDesc | None, rank: int) -> list[Digits]:
@@ -69,9 +77,8 @@ def _digits(tensor: MemoryDesc | None, rank: int) -> list[Digits]:
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     if request.algorithm == "winograd" and 0 not in (*request.src.shape, *request.dst.shape):
         raise Skip("is a direct algorithm, and winograd was asked for")
-    if request.direction == "backward_weights" and request.attributes.post_ops:
-        raise Skip(f"takes no post-ops, got {request.attributes}")
-    check_types(request)
+    if request.direction == "backward_weights":
+        check_no_attributes(request)
     desc = request.resolve()
     weights = grouped_weights(desc)
     return Offer(desc, math.inf, schedule=lambda: _schedule(desc, weights, engine))
@@ -93,23 +100,44 @@ def _plan(desc: ConvDesc, weights: MemoryDesc) -> ReferencePlan:
         src[:2] = src[1], src[0]
         terms, kernel, dst = problem.mb, [Digits([]), dst[1], dst[0], *dst[2:]], kernel
     d, h, w = (*axes, TRIVIAL_AXIS, TRIVIAL_AXIS)[:3]
-    bias, values = _digits(desc.bias, 1), desc.attributes.values
+    bias, zero = _digits(desc.bias, 1), desc.arguments.get("src_zero_point")
     return ReferencePlan(
-        ic, oc, problem.groups * oc, terms, d, h, w, src, kernel, dst, bias, values
+        ic,
+        oc,
+        problem.groups * oc,
+        terms,
+        d,
+        h,
+        w,
+        src,
+        kernel,
+        dst,
+        bias,
+        bool(zero and zero.shape != (1,)),
     )
 
 
 def _schedule(desc: ConvDesc, weights: MemoryDesc, engine: Engine) -> Schedule:
     plan, tensors = _plan(desc, weights), list(desc.arguments.values())
-    for_weights = desc.direction == "backward_weights"
-    written, place = (weights, WEIGHTS) if for_weights else (tensors[DST.array], DST)
-    if 0 in written.shape:
+    tensors[WEIGHTS.array], for_weights = weights, desc.direction == "backward_weights"
+    if not for_weights and 0 in tensors[DST.array].shape:
         return Schedule()
-    tensors[WEIGHTS.array] = weights
-    refs = list(map(data_ref, (SRC, WEIGHTS, DST, BIAS), tensors))
-    spec = ReferenceSpec(
-        desc.direction, desc.attributes.epilogue(written.numpy_dtype, bool(desc.bias))
+    types = tuple(tensor.numpy_dtype for tensor in tensors[: 3 + for_weights])
+    sums = numpy_type("f64" if is_float(desc.arithmetic.sums) else "s64")
+    threads = engine.threads_for(desc.problem.operations())
+    refs = [tensor.first_element(ref) for tensor, ref in zip(tensors, (SRC, WEIGHTS, DST, BIAS))]
+    if for_weights:
+        call = Call(ReferenceSpec(desc.direction, types, sums, None, (0, 0)), plan)
+        step = Step(call, plan.channels * plan.ic, threads, 0, refs)
+        return Schedule([step, *zero_padding_steps(weights, WEIGHTS, engine)])
+    epilogue = epilogue_of(desc).spec
+    slots = tuple((epilogue.slots + i) * (name in desc.refs) for i, name in enumerate(ZERO_POINTS))
+    call = Call(ReferenceSpec(desc.direction, types, sums, epilogue, slots), plan)
+    step = Step(
+        call,
+        plan.channels * desc.problem.mb,
+        threads,
+        0,
+        [desc.refs.get(name, SRC) for name in ZERO_POINTS],
     )
-    items = plan.channels * (plan.ic if for_weights else desc.problem.mb)
-    step = Step(Call(spec, plan), items, engine.threads_for(desc.problem.operations()), 0, refs)
-    return Schedule([step, *zero_padding_steps(written, place, engine)])
+    return forward_schedule(desc, engine, step, refs[WEIGHTS.array], Schedule())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from nbdnn.conv.reference import Digits, ReferencePlan, ReferenceSpec
 from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.layouts.window import Axis
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.record_types import Table, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, most
 from nbdnn.simd.shape import Shape
@@ -18,6 +18,7 @@ from nbdnn.simd.values import WORD, Pointer
 
 # f64 has no wider type, so long sums go in pieces to stay within its promised 900 roundings.
 PIECE_TERMS = 512
+ZEROS = Table(np.dtype(np.int32))
 
 
 @njit
@@ -42,15 +43,19 @@ def reading(axis: Axis, output: int, tap: int, backward: bool) -> int:
 
 
 def reference_kernel(spec: ReferenceSpec) -> Entry:
-    epilogue, dtype = spec.epilogue, spec.epilogue.dtype
-    backward, has_bias = spec.direction == "backward_data", epilogue.bias
-    bare = replace(epilogue, bias=False)
-    one = Shape(dtype, 1, 1, 1)
-    wide = Shape(np.dtype(np.float64) if dtype.kind == "f" else dtype, 1, 1, 1)
+    epilogue, backward = spec.epilogue, spec.direction == "backward_data"
+    has_bias, (src_slot, weights_slot) = len(spec.types) > 3, spec.zero_points
+    wide = Shape(spec.sums, 1, 1, 1)
 
     @njit
     def window_sum(
-        plan: ReferencePlan, src: Pointer, weights: Pointer, group: int, o: Any, ones: bool
+        plan: ReferencePlan,
+        src: Pointer,
+        weights: Pointer,
+        group: int,
+        o: Any,
+        ones: bool,
+        table: Any,
     ) -> Any:
         """With `ones`, every input counts as 1, in range or not."""
         d, h, w = plan.d, plan.h, plan.w
@@ -65,13 +70,20 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
                 k = weights + at(plan.weights[3], kd) + at(plan.weights[4], kh)
                 k += at(plan.weights[5], kw)
                 for b in range(plan.terms):
+                    channel = group * plan.ic + b
                     value = (
-                        tile.full(one, 1)
+                        tile.full(wide, 1)
                         if ones
-                        else tile.load(one, x + at(plan.src[1], group * plan.ic + b))
+                        else tile.load(wide, x + at(plan.src[1], channel))
                     )
-                    weight = tile.load(one, k + at(plan.weights[2], b))
-                    part += tile.convert(value, wide) * tile.convert(weight, wide)
+                    weight = tile.load(wide, k + at(plan.weights[2], b))
+                    if src_slot:
+                        value -= tile.load(
+                            wide, view(ZEROS, table[src_slot], 0) + channel * plan.zero_step
+                        )
+                    if weights_slot:
+                        weight -= tile.load(wide, view(ZEROS, table[weights_slot], 0))
+                    part += value * weight
                     terms += 1
                     if terms % PIECE_TERMS == 0:
                         pieces, part = pieces + part, tile.zeros(wide)
@@ -87,20 +99,19 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         n, channel = divide(item, plan.channels)
         group, a = divide(channel, plan.oc)
         src += at(plan.src[0], n)
         weights += at(plan.weights[0], group) + at(plan.weights[1], a)
         dst += at(plan.dst[0], n) + at(plan.dst[1], channel)
-        bias += at(plan.bias[0], channel)
         for pixel in range(plan.d.dst * plan.h.dst * plan.w.dst):
             rest, ow = divide(pixel, plan.w.dst)
             od, oh = divide(rest, plan.h.dst)
-            total = window_sum(plan, src, weights, group, (od, oh, ow), False)
+            total = window_sum(plan, src, weights, group, (od, oh, ow), False, table)
             place = dst + at(plan.dst[2], od) + at(plan.dst[3], oh) + at(plan.dst[4], ow)
-            store_channel_lanes(epilogue, plan.values, total, bias, place)
+            store_channel_lanes(epilogue, table, channel, total, place)
 
     @njit
     def correlate(
@@ -120,13 +131,12 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
         for tap in range(plan.d.dst * plan.h.dst * plan.w.dst):
             rest, kw = divide(tap, plan.w.dst)
             kd, kh = divide(rest, plan.h.dst)
-            total = window_sum(plan, src, diff_dst, 0, (kd, kh, kw), False)
+            total = window_sum(plan, src, diff_dst, 0, (kd, kh, kw), False, scratch)
             place = diff_weights + at(plan.dst[3], kd) + at(plan.dst[4], kh) + at(plan.dst[5], kw)
-            store_channel_lanes(bare, plan.values, total, place, place)
+            tile.store(total, place)
         if has_bias and b == 0:
-            total = window_sum(plan, src, diff_dst, 0, (b, b, b), True)
-            place = diff_bias + at(plan.bias[0], channel)
-            store_channel_lanes(bare, plan.values, total, place, place)
+            total = window_sum(plan, src, diff_dst, 0, (b, b, b), True, scratch)
+            tile.store(total, diff_bias + at(plan.bias[0], channel))
 
     kernel = correlate if spec.direction == "backward_weights" else convolve
-    return Entry(kernel, (ReferencePlan, int, WORD, *[dtype] * 4))
+    return Entry(kernel, (ReferencePlan, int, WORD, *(*spec.types, WORD)[:4]))

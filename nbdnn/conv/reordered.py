@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import DST, SRC, resolve_data
+from nbdnn.conv.forward import resolve_data
+from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
 from nbdnn.dispatch.offer import Offer, Skip
-from nbdnn.dispatch.registry import nested_search
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
 from nbdnn.runtime.memory import Layout
@@ -25,25 +25,20 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     if not awkward or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to reorder")
     staged = desc.replace(**{role: tensor.with_layout("axb") for role, tensor in awkward.items()})
-    nested = nested_search(staged, engine, exclude=("reordered", "reference"))
+    nested = inner_search(staged, engine, "reordered", *CONVERTERS)
 
     def schedule() -> Schedule:
-        shared = Layout()
-        shared.reserve(nested.schedule.shared_bytes)
+        shared, places = Layout(nested.schedule.shared_bytes), {}
         before: list[Step] = []
         after: list[Step] = []
-        moves = {}
-        if "src" in awkward:
-            moves[SRC.array] = copy = Ref(SHARED, shared.reserve(staged.src.nbytes))
-            before += reorder_steps(desc.src, staged.src, SRC, copy, engine)
-        if "dst" in awkward:
-            moves[DST.array] = copy = Ref(SHARED, shared.reserve(staged.dst.nbytes))
-            is_written = desc.direction == "forward"
-            if desc.attributes.reads_dst or not is_written:
-                before += reorder_steps(desc.dst, staged.dst, DST, copy, engine)
-            if is_written:
-                after += reorder_steps(staged.dst, desc.dst, copy, DST, engine)
-        return Schedule([*before, *nested.schedule.rebound(moves), *after], shared.nbytes)
+        for role, ref in desc.refs.items():
+            if (given := desc.arguments[role]) is not (copy := staged.arguments[role]):
+                places[role] = place = Ref(SHARED, shared.reserve(copy.nbytes))
+                if role not in desc.outputs or desc.attributes.reads_dst:
+                    before += reorder_steps(given, copy, ref, place, engine)
+                if role in desc.outputs:
+                    after += reorder_steps(copy, given, place, ref, engine)
+        return Schedule([*before, *nested_steps(desc, nested, places), *after], shared.nbytes)
 
     cycles = nested.cycles + sum(map(reorder_cycles, awkward.values()))
     return Offer(nested.desc.replace(**awkward), cycles, schedule=schedule, nested=(nested,))

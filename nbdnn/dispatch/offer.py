@@ -28,6 +28,13 @@ class Request(Hashable, Protocol):
     def outputs(self) -> tuple[str, ...]:
         """The arguments that are written."""
 
+    @property
+    def runs_in_place(self) -> bool:
+        """Whether an input may be the very same memory as an output."""
+
+    def check_values(self, arrays: Mapping[str, Any]) -> None:
+        """Raise if an argument's values, such as a scale's, make no sense."""
+
 
 class Skip(Exception):
     """Raised by an implementation that cannot take a request, with the reason. Never for speed."""

@@ -13,7 +13,7 @@ import numpy as np
 from nbdnn.dispatch.cache import BoundedCache, forgettable
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.tensor import Tensor, as_tensor, as_writable_tensor, snapshot
+from nbdnn.layouts.tensor import Tensor, as_tensor, as_writable_tensor, clashes, snapshot
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine, Program, Schedule
 
@@ -64,6 +64,7 @@ class Primitive:
     def __init__(self, pd: PrimitiveDesc) -> None:
         self.pd = pd
         self.nbytes = _PRIMITIVE_BYTES
+        self.output_position = [*pd.desc.arguments].index(pd.desc.outputs[0])
         # `run` takes the buffers of the arguments, in order, and checks nothing.
         self.run: Callable[..., None] = self._run_function
         self.program: Program | None = None  # if `run` does nothing else
@@ -91,10 +92,11 @@ class Primitive:
                 raise ValueError(
                     f"{role} is {tensor.desc}; expected {expected}, as nbdnn.reorder gives"
                 )
+        desc.check_values(tensors)
+        written = [tensors[output] for output in desc.outputs]
         for role, tensor in tensors.items():
-            written = (tensors[output].buffer for output in desc.outputs)
             if role not in desc.outputs and any(
-                np.may_share_memory(tensor.buffer, w) for w in written
+                clashes(tensor, w, desc.runs_in_place) for w in written
             ):
                 tensors[role] = snapshot(tensor)
         self.run(*(tensor.buffer for tensor in tensors.values()))

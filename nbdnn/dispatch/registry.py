@@ -45,14 +45,14 @@ def declare(kind: str, implementations: dict[str, Implementation]) -> None:
     _lists[kind] = implementations
 
 
-def _list(kind: str) -> dict[str, Implementation]:
+def listed(kind: str) -> dict[str, Implementation]:
     if kind not in _lists:
         raise ValueError(f"kind is {kind!r}; expected one of {tuple(_lists)}")
     return _lists[kind]
 
 
 def _check_name(kind: str, name: str, argument: str) -> None:
-    if name not in _list(kind):
+    if name not in listed(kind):
         raise ValueError(f"{argument} is {name!r}; expected one of {tuple(_lists[kind])}")
 
 
@@ -61,7 +61,7 @@ def register(kind: str, name: str) -> Callable[[Implementation], Implementation]
 
     It replaces any implementation of the same name, so a notebook cell can be run again.
     """
-    _list(kind)
+    listed(kind)
     if not isinstance(name, str):
         raise TypeError(f"name is {name!r}; expected a string")
 
@@ -85,7 +85,7 @@ def unregister(kind: str, name: str) -> None:
 @lru_cache(maxsize=128)
 def search(request: Request, engine: Engine, exclude: tuple[str, ...] = ()) -> Search:
     accepted, skipped = [], []
-    for name, implementation in _list(request.kind).items():
+    for name, implementation in listed(request.kind).items():
         if name in exclude:
             continue
         try:

@@ -1,20 +1,239 @@
-"""Each activation, written once on tile verbs. NaN stays NaN in all of them."""
+"""Each activation and its derivative, written once on tiles, for standalone and fused use.
+
+Every activation takes `(x, alpha, beta)`, keeps NaN, and gives its limit at ±inf. Its error in f32
+and f64 is at most 4 · max(1, |x·f′/f|) ULP. A derivative's is at most 16 ULP of max(1, |f′|).
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
-from nbdnn.simd.tile import where_less
-from nbdnn.simd.values import Scalar, Tile
+import numpy as np
+
+from nbdnn.eltwise import functions
+from nbdnn.eltwise.functions import decay, exp_in_reach, expm1, limits, log1p, normal_parts
+from nbdnn.simd.lanewise import any_lane, at_least, clamp, is_nan, where
+from nbdnn.simd.shape import F32
+from nbdnn.simd.tile import multiply_add, update_if
+from nbdnn.simd.values import Tile
+
+Formula = Callable[[Tile, Tile, Tile], Tile]
+_GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
+_GELU_REACH = 32.0
 
 
-def relu(x: Tile, alpha: Scalar) -> Tile:
-    """Apart from `leaky_relu`, because 0 · −inf would be NaN."""
-    return where_less(x, 0, 0, x)
+def _finite(x: Tile, factor: Tile) -> Tile:
+    """x, but not infinite where `factor` is 0, so that their product is then 0."""
+    bound = where(
+        factor.compare("==", 0), Tile.full(factor.shape, np.finfo(x.shape.dtype).max), math.inf
+    )
+    return clamp(x, -bound, bound)
 
 
-def leaky_relu(x: Tile, alpha: Scalar) -> Tile:
-    return where_less(x, 0, x * alpha, x)
+def _gated(x: Tile, gate: Tile) -> Tile:
+    """x · gate, and 0 where the gate is shut."""
+    return where(gate.compare("==", 0), 0, x * gate)
 
 
-ACTIVATIONS: dict[str, Callable[[Tile, Scalar], Tile]] = {"relu": relu, "leaky_relu": leaky_relu}
+def _choose(mask: Tile, chosen: Tile | float, otherwise: Tile | float, like: Tile) -> Tile:
+    return where(
+        mask, chosen if isinstance(chosen, Tile) else Tile.full(like.shape, chosen), otherwise
+    )
+
+
+def linear(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    x = _finite(x, alpha)
+    # On every target alike, since integers are rounded from it.
+    return x.intrinsic("fma", alpha, beta) if x.shape.dtype == F32 else x * alpha + beta
+
+
+def _logistic(x: Tile) -> Tile:
+    e = decay(x)
+    return where(x < 0, e, 1) / (e + 1)
+
+
+def _logistic_slope(x: Tile) -> Tile:
+    e = decay(x)
+    return e / ((e + 1) * (e + 1))
+
+
+def _tanh(x: Tile) -> Tile:
+    t = expm1(x + x)
+    return t / (t + 2)
+
+
+def _soft_relu(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    z = x * alpha
+    return multiply_add(log1p(decay(z)), 1 / alpha, where(z > 0, x, 0))
+
+
+def _swish_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    z = _finite(x, alpha) * alpha
+    return _logistic(z) + _gated(z, _logistic_slope(z))
+
+
+def _mish_parts(x: Tile) -> tuple[Tile, Tile, Tile]:
+    """x held in range, eˣ, and n such that tanh(softplus(x)) = n / (n + 2)."""
+    held = clamp(x, -limits(x).exp_reach, limits(x).one_reach)
+    e = exp_in_reach(held)
+    return held, e, e * (e + 2)
+
+
+def _mish(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    n = _mish_parts(x)[2]
+    return at_least(x, -limits(x).exp_reach) * (n / (n + 2))
+
+
+def _mish_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    held, e, n = _mish_parts(x)
+    inverse = 1 / (n + 2)
+    return multiply_add(held * 4 * e * (e + 1), inverse, n) * inverse
+
+
+def _gelu_erf(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    u, bell, ratio = normal_parts(x)
+    return multiply_add(-u * ratio, bell, at_least(x, 0))
+
+
+def _gelu_erf_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    u, bell, ratio = normal_parts(x)
+    below = multiply_add(u, -1 / math.sqrt(2 * math.pi), ratio) * bell
+    return where(x < 0, below, 1 - below)
+
+
+def _gelu_argument(x: Tile, cubic: float = _GELU_CUBIC) -> Tile:
+    return multiply_add(x * x, _GELU_SCALE * cubic, _GELU_SCALE) * x
+
+
+def _gelu_tanh(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    return at_least(x, -_GELU_REACH) * _logistic(_gelu_argument(x))
+
+
+def _gelu_tanh_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    x = clamp(x, -_GELU_REACH, _GELU_REACH)
+    z = _gelu_argument(x)
+    return multiply_add(_gelu_argument(x, 3 * _GELU_CUBIC), _logistic_slope(z), _logistic(z))
+
+
+def _ramp(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    return multiply_add(_finite(x, alpha), alpha, beta)
+
+
+def _hardsigmoid_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    z = _ramp(x, alpha, beta)
+    return where((z > 0) & (z < 1), alpha, 0)
+
+
+def _hardswish_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    z = _ramp(x, alpha, beta)
+    return where(z <= 0, 0, where(z >= 1, 1, multiply_add(x, alpha, z)))
+
+
+def _is_whole(x: Tile) -> Tile:
+    return x.compare("==", x.intrinsic("rint"))
+
+
+def _any_power(x: Tile, beta: Tile) -> Tile:
+    size = abs(x)
+    extreme = _choose((size > 1).compare("==", beta > 0), math.inf, 0, x)
+    result = where((size > 0) & (size < math.inf), functions.positive_power(size, beta), extreme)
+    sign = _choose(_is_whole(beta * 0.5), 1, _choose(_is_whole(beta), -1, math.nan, beta), beta)
+    return where(is_nan(x), x, where(x < 0, result * sign, result))
+
+
+def _simple_power(x: Tile, beta: Tile) -> Tile:
+    """For a whole number of halves, up to 3.5 either way, by a root and products."""
+    base = update_if(any_lane(beta < 0), x, lambda: 1 / x)
+    result = update_if(
+        any_lane(_is_whole(beta).compare("==", 0)), where(is_nan(x), x, 1), lambda: _root(x, beta)
+    )
+    for count in (1, 2, 3):
+        result = where(abs(beta) >= count, result * base, result)
+    return result
+
+
+def _root(x: Tile, beta: Tile) -> Tile:
+    root = x.intrinsic("sqrt")
+    return update_if(any_lane(beta < 0), root, lambda: 1 / root)
+
+
+def _pow(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    simple = _is_whole(beta + beta) & (abs(beta) < 4)
+    power = update_if(any_lane(simple), x, lambda: _simple_power(x, beta))
+    power = update_if(any_lane(simple.compare("==", 0)), power, lambda: _any_power(x, beta))
+    return _finite(power, alpha) * alpha
+
+
+def _pow_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    # x^β / x, where it can, since β − 1 may not be a float.
+    quotient = _pow(x, alpha * beta, beta) / x
+    regular = (abs(quotient) < math.inf) & (
+        abs(quotient * x) > float(np.finfo(x.shape.dtype).smallest_normal)
+    )
+    odd = regular.compare("==", 0)
+    return update_if(
+        any_lane(odd), quotient, lambda: where(regular, quotient, _pow(x, alpha * beta, beta - 1))
+    )
+
+
+ACTIVATIONS: dict[str, Formula] = {
+    "relu": lambda x, a, b: at_least(x, 0),
+    "leaky_relu": lambda x, a, b: where(x < 0, x * a, x),
+    "elu": lambda x, a, b: where(x > 0, x, expm1(x) * a),
+    "tanh": lambda x, a, b: _tanh(x),
+    "logistic": lambda x, a, b: _logistic(x),
+    "exp": lambda x, a, b: functions.exp(x),
+    "sqrt": lambda x, a, b: x.intrinsic("sqrt"),
+    "clip_v2": clamp,
+    "clip": clamp,
+    "linear": linear,
+    "abs": lambda x, a, b: abs(x),
+    "square": lambda x, a, b: x * x,
+    "log": lambda x, a, b: functions.log(x),
+    "pow": _pow,
+    "soft_relu": _soft_relu,
+    "swish": lambda x, a, b: _gated(x, _logistic(_finite(x, a) * a)),
+    "mish": _mish,
+    "gelu_erf": _gelu_erf,
+    "gelu_tanh": _gelu_tanh,
+    "hardsigmoid": lambda x, a, b: clamp(_ramp(x, a, b), 0, 1),
+    "hardswish": lambda x, a, b: _gated(x, clamp(_ramp(x, a, b), 0, 1)),
+    "round": lambda x, a, b: x.intrinsic("rint"),
+}
+_FROM_SRC: dict[str, Formula] = {
+    "relu": lambda x, a, b: _choose(x > 0, 1, a, x),
+    "elu": lambda x, a, b: where(x > 0, 1, decay(x) * a),
+    "tanh": lambda x, a, b: _logistic_slope(x + x) * 4,
+    "logistic": lambda x, a, b: _logistic_slope(x),
+    "exp": ACTIVATIONS["exp"],
+    "sqrt": lambda x, a, b: 0.5 / x.intrinsic("sqrt"),
+    "clip_v2": lambda x, a, b: _choose((x > a) & (x < b), 1, 0, x),
+    "clip": lambda x, a, b: _choose((x > a) & (x <= b), 1, 0, x),
+    "linear": lambda x, a, b: x.map(lambda _, slope: slope, a),
+    "abs": lambda x, a, b: where(x > 0, 1, where(x < 0, -1, x)),
+    "square": lambda x, a, b: x + x,
+    "log": lambda x, a, b: 1 / x,
+    "pow": _pow_slope,
+    "soft_relu": lambda x, a, b: _logistic(x * a),
+    "swish": _swish_slope,
+    "mish": _mish_slope,
+    "gelu_erf": _gelu_erf_slope,
+    "gelu_tanh": _gelu_tanh_slope,
+    "hardsigmoid": _hardsigmoid_slope,
+    "hardswish": _hardswish_slope,
+}
+_FROM_DST: dict[str, Formula] = {
+    "relu": _FROM_SRC["relu"],
+    "elu": lambda y, a, b: where(y > 0, 1, y + a),
+    "tanh": lambda y, a, b: multiply_add(-y, y, 1),
+    "logistic": lambda y, a, b: y * (1 - y),
+    "exp": lambda y, a, b: y,
+    "sqrt": lambda y, a, b: 0.5 / y,
+    "clip_v2": _FROM_SRC["clip_v2"],
+}
+FORMULAS = (
+    ACTIVATIONS
+    | {name + "_from_src": formula for name, formula in _FROM_SRC.items()}
+    | {name + "_from_dst": formula for name, formula in _FROM_DST.items()}
+)

@@ -179,6 +179,9 @@ class MemoryDesc:
             offset += digit * stride
         return offset
 
+    def first_element(self, buffer: Ref) -> Ref:
+        return buffer.moved(self.offset * self.numpy_dtype.itemsize)
+
     def with_layout(self, layout: str | Tag | Sequence[int]) -> MemoryDesc:
         return MemoryDesc(self.shape, self.dtype, layout)
 
@@ -211,6 +214,28 @@ class MemoryDesc:
             strides=(*self.strides[:axis], stride * kept.step, *self.strides[axis + 1 :]),
             offset=self.offset + (stride * kept.start if kept else 0),
         )
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> MemoryDesc:
+        """The same memory repeated along axes of size 1, which must have no blocks."""
+        strides = (s * (old == new) for s, old, new in zip(self.strides, self.shape, shape))
+        return self._with(shape=shape, strides=tuple(strides))
+
+    def along(self, axis: int, rank: int) -> MemoryDesc:
+        """A vector as one axis of a tensor, whose other sizes are 1."""
+        before, after = (1,) * axis, (1,) * (rank - axis - 1)
+        return self._with(
+            shape=(*before, *self.shape, *after),
+            strides=(*before, *self.strides, *after),
+            blocks=tuple(Block(axis, size) for _, size in self.blocks),
+        )
+
+    def with_padding(self) -> MemoryDesc:
+        """The same memory, with the padding of its blocks counted as elements."""
+        return self._with(shape=self.padded_shape)
+
+    def places_like(self, other: MemoryDesc) -> bool:
+        """Whether each element is as far from the first as it is in `other`."""
+        return self._with(dtype=other.dtype, offset=other.offset) == other
 
     def split_first_axis(self, parts: int) -> MemoryDesc:
         """The same memory with axis 0 as `(parts, rest)`, each part a whole number of blocks."""

@@ -3,6 +3,7 @@
 A move is called as `(src, dst, run, across)`, with the length of each of its loops. The `run` is
 innermost in dst. If it is contiguous in src too, rows are copied; if `across` is, the two are
 transposed, by cheaper shuffles where one of them is short; otherwise cells are gathered one by one.
+Any move may also convert the type.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import numpy as np
 
 from nbdnn.layouts.boxes import Loop
 from nbdnn.runtime.spec import Call, Spec
+from nbdnn.simd.targets import Target
 
 Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave"]
 
@@ -22,11 +24,34 @@ MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
 MOST_FIELDS = 8
 
 
+class Types(NamedTuple):
+    src: np.dtype
+    dst: np.dtype
+
+    @classmethod
+    def of(cls, src: np.dtype, dst: np.dtype) -> Types:
+        """Elements that keep their type are bits, of which only the size matters."""
+        return cls(*[np.dtype(f"u{src.itemsize}")] * 2) if src == dst else cls(src, dst)
+
+    @property
+    def converts(self) -> bool:
+        return self.src != self.dst
+
+    @property
+    def held(self) -> np.dtype:
+        """The type in which elements are shuffled."""
+        return self.src if self.src.itemsize > self.dst.itemsize else self.dst
+
+    def lanes(self, target: Target) -> int:
+        """Conversions go through lanes of at least 32 bits."""
+        return target.lanes(max(self.held.itemsize, 4 * self.converts))
+
+
 @dataclass(frozen=True)
 class MoveSpec(Spec):
     factory = "nbdnn.layouts.moves_kernel:move_kernel"
     kind: Kind
-    dtype: np.dtype  # Elements are bits, so only the size matters.
+    types: Types
     lanes: int
     fields: int = 0
     streams: bool = False
@@ -65,25 +90,22 @@ def move_call(spec: MoveSpec, run: Loop, across: Loop, tables: Sequence[list[int
     return Call(spec, MovePlan(run, across, *rows))
 
 
-def bits_type(itemsize: int) -> np.dtype:
-    return np.dtype(f"u{itemsize}")
-
-
 def narrowed(lanes: int, size: int) -> int:
     """No more lanes than `size` elements need."""
     return min(lanes, 1 << (size - 1).bit_length())
 
 
-def choose_move(run: Loop, across: Loop, itemsize: int, lanes: int) -> MoveSpec:
-    dtype, square = bits_type(itemsize), min(lanes, MOST_TRANSPOSED_LANES)
+def choose_move(run: Loop, across: Loop, types: Types, target: Target) -> MoveSpec:
+    lanes = types.lanes(target)
+    square = min(lanes, MOST_TRANSPOSED_LANES)
     most_fields = min(MOST_FIELDS, square - 1)
     if run.dst == 1 and run.src == 1:
-        return MoveSpec("copy", dtype, narrowed(lanes, run.size))
+        return MoveSpec("copy", types, narrowed(lanes, run.size))
     if run.dst == 1 and across.src == 1 and across.size > 1:
         if run.size <= most_fields and across.dst == run.size:
-            return MoveSpec("interleave", dtype, square, run.size)
+            return MoveSpec("interleave", types, square, run.size)
         if not across.size <= run.src <= most_fields < run.size:
-            return MoveSpec("transpose", dtype, square)
+            return MoveSpec("transpose", types, square)
     if run.dst == 1 and 1 < run.src <= most_fields < run.size:
-        return MoveSpec("deinterleave", dtype, square, run.src)
-    return MoveSpec("gather", dtype, 1)
+        return MoveSpec("deinterleave", types, square, run.src)
+    return MoveSpec("gather", types, 1)

@@ -23,10 +23,10 @@ def square_rows(square: Shape, base: Pointer, rows: Any, first: Scalar, live: An
 
 def move_kernel(spec: MoveSpec) -> Entry:
     lanes, fields, streams = spec.lanes, spec.fields, spec.streams
-    vector = Shape(spec.dtype, 1, 1, lanes)
-    square = Shape(spec.dtype, lanes, 1, lanes)
-    planes = Shape(spec.dtype, fields, 1, lanes)
-    records = Shape(spec.dtype, 1, fields, lanes)
+    vector = Shape(spec.types.held, 1, 1, lanes)
+    square = Shape(spec.types.held, lanes, 1, lanes)
+    planes = Shape(spec.types.held, fields, 1, lanes)
+    records = Shape(spec.types.held, 1, fields, lanes)
 
     def copy(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
         whole = run & -lanes
@@ -50,7 +50,7 @@ def move_kernel(spec: MoveSpec) -> Entry:
         for _ in range(across):
             for i in range(run):
                 cell = tile.load(vector, src + i * src_step)
-                if streaming:
+                if streams and streaming:
                     tile.stream(cell, dst + i * dst_step)
                 else:
                     tile.store(cell, dst + i * dst_step)
@@ -115,4 +115,4 @@ def move_kernel(spec: MoveSpec) -> Entry:
         "interleave": interleaving,
         "deinterleave": deinterleaving,
     }
-    return Entry(njit(moves[spec.kind]), (MovePlan, spec.dtype, spec.dtype, int, int))
+    return Entry(njit(moves[spec.kind]), (MovePlan, *spec.types, int, int))

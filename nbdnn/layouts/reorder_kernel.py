@@ -24,7 +24,8 @@ def reorder(plan: ReorderPlan, item: int, scratch: Pointer, src: Pointer, dst: P
             dst_offset += index * plan.outer[level].dst
         run = least(plan.run.patch, plan.run.size - i * plan.run.patch)
         across = least(plan.across.patch, plan.across.size - j * plan.across.patch)
-        plan.move(src + src_offset * plan.itemsize, dst + dst_offset * plan.itemsize, run, across)
+        places = src + src_offset * plan.src_itemsize, dst + dst_offset * plan.dst_itemsize
+        plan.move(places[0], places[1], run, across)
 
 
 def reorder_kernel(spec: ReorderSpec) -> Entry:

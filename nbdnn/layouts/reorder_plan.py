@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
+
+import numpy as np
 
 from nbdnn.layouts.boxes import Box, Loop, copied_boxes, padding_boxes
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -13,7 +15,7 @@ from nbdnn.layouts.moves import (
     MOST_FIELDS,
     MOST_TRANSPOSED_LANES,
     MoveSpec,
-    bits_type,
+    Types,
     choose_move,
     move_call,
     narrowed,
@@ -22,11 +24,12 @@ from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Ref, Step
 from nbdnn.runtime.spec import Call, Spec
+from nbdnn.simd.targets import Target
 
 _TRANSPOSED_SPAN = 256
 _CELL_SPAN = 64
 # A result this large would not stay in cache, so it is written without being read first.
-_LEAST_STREAMED_BYTES = 16 << 20
+LEAST_STREAMED_BYTES = 16 << 20
 _PAGE_BYTES = 4096
 _ITEM_BYTES = 64 << 10
 _BYTES_PER_CYCLE = 8
@@ -55,7 +58,8 @@ class ReorderPlan(NamedTuple):
     outer: list[Loop]
     patches: int
     patches_per_item: int
-    itemsize: int
+    src_itemsize: int
+    dst_itemsize: int
     move: Call
 
 
@@ -68,29 +72,44 @@ def reorder_steps(
     src: MemoryDesc, dst: MemoryDesc, src_ref: Ref, dst_ref: Ref, engine: Engine
 ) -> tuple[Step, ...]:
     """Steps that copy every element and zero the padding of `dst`."""
-    copies = (_step(box, False, dst, src_ref, dst_ref, engine) for box in copied_boxes(src, dst))
+    types = Types.of(src.numpy_dtype, dst.numpy_dtype)
+    copies = (_step(box, False, types, src_ref, dst_ref, engine) for box in copied_boxes(src, dst))
     appended = dst.appendix.steps(dst_ref, engine) if dst.appendix else ()
     return (*copies, *zero_padding_steps(dst, dst_ref, engine), *appended)
 
 
 def zero_padding_steps(desc: MemoryDesc, ref: Ref, engine: Engine) -> list[Step]:
-    return [_step(box, True, desc, ref, ref, engine) for box in padding_boxes(desc)]
+    types = Types.of(desc.numpy_dtype, desc.numpy_dtype)
+    return [_step(box, True, types, ref, ref, engine) for box in padding_boxes(desc)]
 
 
 def _step(
-    box: Box, is_padding: bool, dst: MemoryDesc, src_ref: Ref, dst_ref: Ref, engine: Engine
+    box: Box, is_padding: bool, types: Types, src_ref: Ref, dst_ref: Ref, engine: Engine
 ) -> Step:
-    itemsize = dst.numpy_dtype.itemsize
-    plan = _plan_box(box, is_padding, itemsize, engine.target.lanes(itemsize))
-    nbytes = prod(loop.size for loop in box.loops) * itemsize
+    box, types = _in_wider_words(box, types)
+    plan = _plan_box(box, is_padding, types, engine.target)
+    nbytes = prod(loop.size for loop in box.loops) * types.held.itemsize
     items = ceil_div(plan.patches, plan.patches_per_item)
-    refs = [src_ref.moved(box.src * itemsize), dst_ref.moved(box.dst * itemsize)]
+    refs = [src_ref.moved(box.src * plan.src_itemsize), dst_ref.moved(box.dst * plan.dst_itemsize)]
     return Step(
         Call(ReorderSpec(), plan), items, engine.threads_for(nbytes / _BYTES_PER_CYCLE), 0, refs
     )
 
 
-def _choose(box: Box, is_padding: bool, itemsize: int, lanes: int) -> tuple[MoveSpec, list[Loop]]:
+def _in_wider_words(box: Box, types: Types) -> tuple[Box, Types]:
+    """A few narrow elements that stay together, as a dot product's do, move as one."""
+    run, *outer = box.loops or (_ONCE,)
+    nbytes, steps = run.size * types.src.itemsize, (*box[:2], *(s for o in outer for s in o[1:]))
+    if types.converts or run[1:] != (1, 1) or nbytes not in (2, 4) or gcd(*steps) % run.size:
+        return box, types
+    loops = tuple(Loop(size, src // run.size, dst // run.size) for size, src, dst in outer)
+    word = np.dtype(f"u{nbytes}")
+    return Box(box.src // run.size, box.dst // run.size, loops), Types(word, word)
+
+
+def _choose(
+    box: Box, is_padding: bool, types: Types, target: Target
+) -> tuple[MoveSpec, list[Loop]]:
     """The move, and the box's loops with the move's two in front."""
     run, *outer = box.loops or (_ONE_ELEMENT,)
 
@@ -101,26 +120,26 @@ def _choose(box: Box, is_padding: bool, itemsize: int, lanes: int) -> tuple[Move
     if is_padding:
         if run.dst != 1:
             run, outer = _ONE_ELEMENT, [run, *outer]
-        return MoveSpec("zero", bits_type(itemsize), narrowed(lanes, run.size)), [
+        return MoveSpec("zero", types, narrowed(types.lanes(target), run.size)), [
             run,
             take(0),
             *outer,
         ]
-    if run[1:] == (1, 1) and run.size in _cell_sizes(itemsize) and outer:
-        move = MoveSpec("gather", bits_type(itemsize), run.size)
+    if run[1:] == (1, 1) and run.size in _cell_sizes(types.held.itemsize) and outer:
+        move = MoveSpec("gather", types, run.size)
         loops = [outer.pop(0), take(run.size)]
         # Taking a short loop first keeps both sides sequential.
         if 1 < loops[1].size <= min(loops[0].size, MOST_FIELDS):
             loops.reverse()
         return move, loops + outer
     across = take(1)
-    return choose_move(run, across, itemsize, lanes), [run, across, *outer]
+    return choose_move(run, across, types, target), [run, across, *outer]
 
 
-def _plan_box(box: Box, is_padding: bool, itemsize: int, lanes: int) -> ReorderPlan:
-    move, (run, across, *outer) = _choose(box, is_padding, itemsize, lanes)
+def _plan_box(box: Box, is_padding: bool, types: Types, target: Target) -> ReorderPlan:
+    move, (run, across, *outer) = _choose(box, is_padding, types, target)
     cell = move.lanes if move.kind == "gather" else 1
-    item_size = _ITEM_BYTES // (itemsize * cell)
+    item_size = _ITEM_BYTES // (types.held.itemsize * cell)
     tables = []
     if move.kind == "transpose":
         runs, crossings = _extended([run], [across], outer)
@@ -144,19 +163,20 @@ def _plan_box(box: Box, is_padding: bool, itemsize: int, lanes: int) -> ReorderP
         outer=outer,
         patches=run_span.patches * across_span.patches * prod(loop.size for loop in outer),
         patches_per_item=ceil_div(item_size, run_span.patch * across_span.patch),
-        itemsize=itemsize,
+        src_itemsize=types.src.itemsize,
+        dst_itemsize=types.dst.itemsize,
         move=move_call(move, run, across, tables),
     )
 
 
 def _should_stream(box: Box, move: MoveSpec, across: Loop) -> bool:
-    itemsize = move.dtype.itemsize
+    itemsize = move.types.dst.itemsize
     if move.kind not in ("gather", "transpose") or move.lanes * itemsize != LINE_BYTES:
         return False
     # Rows a whole number of pages apart would all fight over one set of the cache.
     collide = move.kind == "transpose" and across.dst * itemsize % _PAGE_BYTES == 0
     nbytes = prod(loop.size for loop in box.loops) * itemsize
-    large = nbytes >= _LEAST_STREAMED_BYTES // (4 if collide else 1)
+    large = nbytes >= LEAST_STREAMED_BYTES // (4 if collide else 1)
     return large and all(loop.dst == 1 or loop.dst % move.lanes == 0 for loop in box.loops)
 
 

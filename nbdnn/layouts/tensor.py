@@ -136,13 +136,20 @@ def _program(src: MemoryDesc, dst: MemoryDesc, engine: Engine) -> Program:
 
 
 def copy_into(src: Tensor, dst: Tensor) -> Tensor:
-    """Unchecked: the tensors have one shape and type, and do not overlap."""
+    """Unchecked: the tensors have one shape, and do not overlap."""
     _program(src.desc, dst.desc, current_engine()).run(src.buffer, dst.buffer)
     return dst
 
 
-def dense_copy(tensor: Tensor) -> Tensor:
-    return copy_into(tensor, Tensor.empty(tensor.desc.with_layout(tensor.desc.tag)))
+def clashes(read: Tensor, written: Tensor, in_place: bool) -> bool:
+    """Whether writing one may spoil the other, given a kernel that can or cannot run `in_place`."""
+    if not np.may_share_memory(read.buffer, written.buffer):
+        return False
+    same = (
+        read.desc.with_type(written.desc.dtype) == written.desc
+        and read.dtype.itemsize == written.dtype.itemsize
+    )
+    return not (in_place and same and read.buffer.ctypes.data == written.buffer.ctypes.data)
 
 
 def snapshot(tensor: Tensor) -> Tensor:
@@ -156,10 +163,7 @@ def reorder(
     *,
     out: Tensor | np.ndarray | None = None,
 ) -> Tensor:
-    """A copy of `src` in another layout: a tag, an alias, strides or a `MemoryDesc`.
-
-    `out`, if given, has that layout and receives the copy.
-    """
+    """`nbdnn.reorder` without attributes. A `MemoryDesc` may have another type."""
     source = as_tensor(src, "src")
     result = None if out is None else as_writable_tensor(out, "out")
     if not isinstance(layout, (str, Tag, MemoryDesc)):
@@ -183,11 +187,13 @@ def _planned(
     engine: Engine,
 ) -> tuple[MemoryDesc, Program]:
     desc = layout if isinstance(layout, MemoryDesc) else src.with_layout(layout)
-    if (desc.shape, desc.dtype) != (src.shape, src.dtype) or desc.is_any:
-        raise ValueError(
-            f"layout is {desc}; expected a concrete one of the shape and type of {src}"
-        )
+    check_reorder(src, desc, out)
+    return desc, _program(src, desc, engine)
+
+
+def check_reorder(src: MemoryDesc, desc: MemoryDesc, out: MemoryDesc | None) -> None:
+    if desc.shape != src.shape or desc.is_any:
+        raise ValueError(f"layout is {desc}; expected a concrete one of the shape of {src}")
     check_distinct(desc, "layout")
     if out and out != desc:
         raise ValueError(f"out is {out}; expected {desc}")
-    return desc, _program(src, desc, engine)

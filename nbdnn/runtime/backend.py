@@ -11,6 +11,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from nbdnn.runtime.frontend import lower
 from nbdnn.runtime.spec import Spec
 from nbdnn.simd.targets import Target
+from nbdnn.simd.values import compiling_for
 
 
 @cache
@@ -27,6 +28,7 @@ def _machine(target: Target) -> llvm.TargetMachine:
 
 
 def _optimised(spec: Spec, target: Target, name: str) -> llvm.ModuleRef:
+    compiling_for.set(target)
     module = lower(pkgutil.resolve_name(spec.factory)(spec), name, target.attributes)
     machine = _machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)

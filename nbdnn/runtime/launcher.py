@@ -13,6 +13,8 @@ from nbdnn.runtime import objects, system
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.program import (
     JOB_BYTES,
+    LITERAL,
+    REST,
     SHARED,
     STEP_POINTERS,
     LauncherSpec,
@@ -28,8 +30,8 @@ from nbdnn.simd.values import WORD, Pointer
 # Words of the team's header, of a seat, and of a job.
 BUSY, WORKERS = range(2)
 STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD = range(7)
-STEP, THREADS, SCRATCH_PITCH, FALLS_BACK, POINTERS = range(5)
-FLOAT_ENVIRONMENT = POINTERS + STEP_POINTERS
+STEP, THREADS, SCRATCH_PITCH, FALLS_BACK, FLOAT_ENVIRONMENT = range(5)
+POINTERS = FLOAT_ENVIRONMENT + 8
 # A worker's states.
 IDLE, ASLEEP, INVITED, WORKING = range(4)
 
@@ -138,10 +140,14 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
         step = plan.steps[index]
         if step.is_fallback > job[FALLS_BACK]:
             continue
-        for position in range(STEP_POINTERS):
+        for position in range(len(step.pointers)):
             ref = step.pointers[position]
             if ref.array == SHARED:
                 start = address_of(job) + plan.shared_offset
+            elif ref.array == REST:
+                start = address_of(pointers + STEP_POINTERS)
+            elif ref.array == LITERAL:
+                start = 0
             else:
                 start = view(WORDS, arrays[objects.TUPLE_ITEMS + ref.array], 0)[objects.DATA]
             pointers[position] = start + ref.offset_bytes

@@ -41,6 +41,10 @@ def _leased(nbytes: int) -> np.ndarray:
                 raw = spare
                 break
             _spare.appendleft(spare)
+        else:  # Or sizes that keep growing would fill the spares with ones that none can use.
+            for _ in range(len(_spare)):
+                if len(spare := _spare.pop()) > nbytes:
+                    _spare.appendleft(spare)
     if raw is None:
         raw = np.empty(nbytes, np.uint8)
     # Through a memoryview, so that NumPy makes this, and not `raw`, the base of all views.
@@ -82,8 +86,9 @@ def private_pitch(nbytes: int, areas: int) -> int:
 class Layout:
     """Hands out the offsets of the parts of a scratch area, each on its own cache lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, taken_bytes: int = 0) -> None:
         self.nbytes = 0
+        self.reserve(taken_bytes)
 
     def reserve(self, nbytes: int) -> int:
         start = self.nbytes

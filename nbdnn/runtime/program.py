@@ -24,8 +24,9 @@ from nbdnn.runtime.threads import TEAM_ADDRESS, get_num_threads
 from nbdnn.simd.targets import Target, current_target
 
 STEP_POINTERS = 4
-SHARED = -1
-JOB_BYTES = 256  # The launcher's own notes, at the start of scratch.
+# What a `Ref` may name in place of an array. `REST` is the table of a step's further pointers.
+SHARED, REST, LITERAL = -1, -2, -3
+JOB_BYTES = 2048  # The launcher's own notes, at the start of scratch, with room for 230 pointers.
 
 # Handing work to a thread that is awake costs about a microsecond.
 _LEAST_CYCLES_PER_THREAD = 8_000
@@ -54,6 +55,11 @@ class Ref(NamedTuple):
 
     def moved(self, offset_bytes: int) -> Ref:
         return Ref(self.array, self.offset_bytes + offset_bytes)
+
+
+def with_table(pointers: Sequence[Ref], table: Sequence[Ref]) -> list[Ref]:
+    """A step's pointers, of which the fourth leads to a table of any number more."""
+    return [*pointers, *[Ref(SHARED)] * (STEP_POINTERS - 1 - len(pointers)), Ref(REST), *table]
 
 
 class Step(NamedTuple):
@@ -134,7 +140,7 @@ class Program:
             steps=[
                 step._replace(
                     threads=min(step.threads, step.items),
-                    pointers=(step.pointers + [Ref(SHARED)] * STEP_POINTERS)[:STEP_POINTERS],
+                    pointers=step.pointers + [Ref(SHARED)] * (STEP_POINTERS - len(step.pointers)),
                 )
                 for step in schedule.steps
             ],

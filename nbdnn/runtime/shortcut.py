@@ -36,7 +36,8 @@ class ShortcutPlan(NamedTuple):
     launcher: int
     program: int
     scratch_bytes: int
-    read: Expected
+    in_place: bool
+    read: list[Expected]
     written: Expected
 
 
@@ -57,17 +58,24 @@ class Shortcut:
 
     It runs if the objects at `read` and `written` are plain arrays with the form of these examples,
     which have no negative strides, and if they are apart and the scratch is large enough.
+    With `in_place`, an input may also be the very same memory as the result.
     """
 
     def __init__(
-        self, program: Program, examples: Sequence[np.ndarray], read: int, written: int
+        self,
+        program: Program,
+        examples: Sequence[np.ndarray],
+        read: Sequence[int],
+        written: int,
+        in_place: bool = False,
     ) -> None:
-        self._referred_to = program, examples[read].dtype, examples[written].dtype
+        self._referred_to = program, [examples[position].dtype for position in (*read, written)]
         plan = ShortcutPlan(
             launcher=kernel_address(LauncherSpec(), program.target),
             program=id(program.words),
             scratch_bytes=program.schedule.scratch_bytes,
-            read=_expected(read, examples[read]),
+            in_place=in_place,
+            read=[_expected(position, examples[position]) for position in read],
             written=_expected(written, examples[written]),
         )
         self.words = encode(plan, program.target)[0]

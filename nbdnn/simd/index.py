@@ -5,10 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
+from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import MOST_BITS
-from nbdnn.simd.values import I64, Index, Scalar, builder, emit_less, word
+from nbdnn.simd.values import I64, Index, Pointer, Scalar, builder, emit_less, word
 from nbdnn.simd.verb import verb
 
 
@@ -68,3 +70,14 @@ def pinned(value: Any) -> Any:
     """
     signature = ir.FunctionType(value.value.type, [value.value.type])
     return replace(value, value=builder().asm(signature, "", "=r,0", [value.value], False))
+
+
+def pointer_at(address: Scalar, dtype: np.dtype) -> Pointer:
+    return Pointer(builder().inttoptr(address.value, element_type(dtype).as_pointer()), dtype)
+
+
+def distance(first: Pointer, second: Pointer) -> Scalar:
+    """From one element of an array to another."""
+    start, stop = (builder().ptrtoint(pointer.value, I64) for pointer in (first, second))
+    shift = I64(second.dtype.itemsize.bit_length() - 1)
+    return Scalar(builder().ashr(builder().sub(stop, start), shift, flags=("exact",)))

@@ -10,15 +10,19 @@ from numba import types
 from numba.core.imputils import lower_constant
 from numba.extending import models, register_model, typeof_impl
 
-from nbdnn.simd.shape import Shape, Static
+from nbdnn.simd.shape import F32, F64, Shape, Static
 
 ADDRESS = ir.IntType(64).as_pointer()
 
 
+MASK = np.dtype([("mask", "u1")])  # The type of a tile that has one bit in each lane.
+
+
 def element_type(dtype: np.dtype) -> ir.Type:
-    if dtype.kind == "f":
-        return {4: ir.FloatType, 8: ir.DoubleType}[dtype.itemsize]()
-    return ir.IntType(1 if dtype.kind == "b" else 8 * dtype.itemsize)
+    """Floats that are only stored, and never computed in, are bits to LLVM."""
+    if dtype in (F32, F64):
+        return ir.FloatType() if dtype == F32 else ir.DoubleType()
+    return ir.IntType(1 if dtype == MASK else 8 * dtype.itemsize)
 
 
 class DescribedType(types.Type):

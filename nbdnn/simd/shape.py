@@ -9,6 +9,14 @@ import numpy as np
 MOST_BITS = 63  # in a word that holds a flag for each row or column
 
 
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+
+
+def dtype_name(dtype: np.dtype) -> str:
+    """A type that NumPy and ml_dtypes both lack is a record, with one field of that name."""
+    return dtype.names[0] if dtype.names and dtype.itemsize == 1 else dtype.name
+
+
 class Static:
     """Base of frozen dataclasses that a kernel closes over and hands to verbs at compile time."""
 

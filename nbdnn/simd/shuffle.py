@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 from llvmlite import ir
 
+from nbdnn.simd.lanewise import where
 from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.targets import Permute
-from nbdnn.simd.values import Tile, builder, emit_call, emit_shuffle
+from nbdnn.simd.values import Tile, builder, compiling_for, emit_call, emit_shuffle
 from nbdnn.simd.verb import verb
 
 # Shuffles that stay within, or move whole, 16-byte parts are the cheapest on every target.
@@ -71,6 +72,16 @@ def permute(instruction: Permute, source: Tile, numbers: Tile) -> Tile:
         return builder().bitcast(picked, register.type)
 
     return source.map(emit_vector, numbers)
+
+
+@verb
+def look_up(table: Tile, codes: Tile) -> Tile:
+    """The byte at each code, of a table that fills four vectors."""
+    name, register = compiling_for.get().instructions["look_up_bytes"], codes.registers[0].type
+    first, second, third, fourth = table.registers
+    low = codes.map(lambda picks: emit_call(name, register, first, picks, second))
+    high = codes.map(lambda picks: emit_call(name, register, third, picks, fourth))
+    return where(codes < 128, low, high)
 
 
 @verb

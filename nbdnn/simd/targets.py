@@ -14,6 +14,9 @@ import archspec.cpu
 import llvmlite.binding as llvm
 
 from nbdnn.simd import host
+from nbdnn.simd.shape import Static
+
+_LANE_BY_LANE_COST = 8
 
 
 class Permute(NamedTuple):
@@ -22,6 +25,18 @@ class Permute(NamedTuple):
     itemsize: int
     lanes: int
     intrinsic: str
+
+
+@dataclass(frozen=True)
+class Dot(Static):
+    """An instruction that adds the products of `width` narrow pairs to each 32-bit lane."""
+
+    src: str
+    weights: str
+    width: int
+    feature: str
+    intrinsics: tuple[tuple[int, str], ...]  # by lanes
+    accumulates: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +53,10 @@ class Target:
     triple: str = llvm.get_process_triple()
     fused_multiply_add: bool = True
     masked_move_cost: int = 1  # in plain moves; without the instruction they go lane by lane
+    least_masked_bytes: int = 4  # Narrower elements go lane by lane.
     permutes: tuple[Permute, ...] = ()
+    dots: tuple[Dot, ...] = ()
+    shortcuts: tuple[tuple[str, str, str], ...] = ()  # the job, its feature, and the intrinsic
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
 
@@ -51,6 +69,17 @@ class Target:
 
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
+
+    def masked_cost(self, itemsize: int) -> int:
+        return self.masked_move_cost if itemsize >= self.least_masked_bytes else _LANE_BY_LANE_COST
+
+    def dot(self, src: str) -> Dot | None:
+        return next((d for d in self.dots if d.src == src and d.feature in self.features), None)
+
+    @property
+    def instructions(self) -> dict[str, str]:
+        """The intrinsics that do a job in one step on this CPU, by the job's name."""
+        return {job: name for job, feature, name in self.shortcuts if feature in self.features}
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
@@ -68,6 +97,27 @@ _AVX512_PERMUTES = (
     Permute(8, 4, "llvm.x86.avx512.permvar.df.256"),
 )
 
+_BY_BITS = {lanes: str(32 * lanes) for lanes in (4, 8, 16)}
+_BYTE_DOTS = tuple((n, "llvm.x86.avx512.vpdpbusd." + bits) for n, bits in _BY_BITS.items())
+_BF16_DOTS = tuple((n, "llvm.x86.avx512bf16.dpbf16ps." + bits) for n, bits in _BY_BITS.items())
+_S16_DOTS = (
+    (4, "llvm.x86.sse2.pmadd.wd"),
+    (8, "llvm.x86.avx2.pmadd.wd"),
+    (16, "llvm.x86.avx512.pmaddw.d.512"),
+)
+# AVX2's own product of bytes saturates its pairs, so without VNNI they are widened to 16 bits.
+_X86_DOTS = (
+    Dot("u8", "s8", 4, "avx512vnni", _BYTE_DOTS),
+    Dot("u8", "s8", 4, "avxvnni", _BYTE_DOTS),
+    Dot("s16", "s16", 2, "avx2", _S16_DOTS, accumulates=False),
+    Dot("bf16", "bf16", 2, "avx512bf16", _BF16_DOTS),
+)
+_X86_SHORTCUTS = (
+    ("convert_f16", "f16c", ""),
+    ("scale_v16f32", "avx512f", "llvm.x86.avx512.mask.scalef.ps.512"),
+    ("scale_v8f64", "avx512f", "llvm.x86.avx512.mask.scalef.pd.512"),
+    ("look_up_bytes", "avx512vbmi", "llvm.x86.avx512.vpermi2var.qi.512"),
+)
 # Widest first.
 _ROWS = (
     Target(
@@ -77,7 +127,10 @@ _ROWS = (
         registers=32,
         features=(*_X86_V3, "avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
         optional_features=("prfchw", "avx512vbmi", "avx512vnni", "avx512bf16"),
+        least_masked_bytes=1,
         permutes=_AVX512_PERMUTES + _AVX2_PERMUTES,
+        dots=_X86_DOTS,
+        shortcuts=_X86_SHORTCUTS,
         attributes=('"prefer-vector-width"="512"',),
     ),
     Target(
@@ -88,6 +141,8 @@ _ROWS = (
         features=_X86_V3,
         optional_features=("prfchw", "avxvnni"),
         permutes=_AVX2_PERMUTES,
+        dots=_X86_DOTS,
+        shortcuts=_X86_SHORTCUTS,
     ),
 )
 
@@ -102,7 +157,7 @@ def _runnable() -> dict[str, Target]:
         vector_bytes=16,
         registers=16,
         fused_multiply_add=False,
-        masked_move_cost=8,
+        masked_move_cost=_LANE_BY_LANE_COST,
     )
     l1_bytes, l2_bytes = host.data_cache_bytes(1), host.data_cache_bytes(2)
     return {

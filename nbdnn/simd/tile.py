@@ -2,21 +2,25 @@
 
 Memory is addressed by rows: one pointer for a dense tile, or a pointer per row from `strided` or
 `indexed`. Where a verb takes `count`, only that many elements of each row are touched, or only
-those of a `lane_mask`; where it takes `live`, only that many rows.
+those of a `lane_mask`; where it takes `live`, only that many rows. Loads and stores convert between
+the tile's type and the pointers'.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import partial
 
-import numpy as np
 from llvmlite import ir
 
+from nbdnn.simd.conversion import emit_conversion
 from nbdnn.simd.index import least, most
-from nbdnn.simd.numba_types import ADDRESS, element_type
+from nbdnn.simd.lanewise import where
+from nbdnn.simd.numba_types import ADDRESS, MASK, element_type
 from nbdnn.simd.shape import Shape
+from nbdnn.simd.targets import Dot
 from nbdnn.simd.values import (
     I32,
     I64,
@@ -69,12 +73,8 @@ def ramp(shape: Shape, first: Scalar, step: Scalar) -> Tile:
 
 @verb
 def convert(tile: Tile, like: Shape) -> Tile:
-    """The same values in the floating type of `like`."""
-    if tile.shape.dtype == like.dtype:
-        return tile
-    shape = replace(tile.shape, dtype=like.dtype)
-    cast = builder().fpext if like.dtype.itemsize > tile.shape.dtype.itemsize else builder().fptrunc
-    return Tile(shape, [cast(register, _vector_type(shape)) for register in tile.registers])
+    """The same values in the type of `like`, as `conversion.py` defines it."""
+    return emit_conversion(tile, like.dtype)
 
 
 def _clamped_rows(shape: Shape, live: Scalar | None) -> list[Index]:
@@ -97,7 +97,7 @@ def indexed(
     return [base + offsets[row] for row in _clamped_rows(shape, live)]
 
 
-def _each_row(shape: Shape, rows: Rows) -> Sequence[Pointer]:
+def each_row(shape: Shape, rows: Rows) -> Sequence[Pointer]:
     return strided(shape, rows, shape.width) if isinstance(rows, Pointer) else rows
 
 
@@ -122,7 +122,7 @@ def lane_mask(shape: Shape, start: Scalar, stop: Scalar) -> Tile:
         builder().and_(builder().not_(_emit_mask(shape, v, start)), _emit_mask(shape, v, stop))
         for v in range(shape.vectors)
     ]
-    return Tile(Shape(np.dtype(bool), 1, shape.vectors, shape.lanes), masks)
+    return Tile(Shape(MASK, 1, shape.vectors, shape.lanes), masks)
 
 
 def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir.Value:
@@ -136,6 +136,8 @@ def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir
 @verb
 def load(shape: Shape, rows: Rows, count: Count | None = None, step: Scalar | None = None) -> Tile:
     """Lanes past `count` read as zero. With a `step`, a row's elements lie that far apart."""
+    rows, wanted = each_row(shape, rows), shape
+    shape = replace(shape, dtype=rows[0].dtype)
     register = _vector_type(shape)
 
     def emit_vector(row: Pointer, vector: int) -> ir.Value:
@@ -150,7 +152,11 @@ def load(shape: Shape, rows: Rows, count: Count | None = None, step: Scalar | No
         return emit_call(name, register, address, I32(1), mask, register(None))
 
     vectors = range(shape.vectors)
-    return Tile(shape, [emit_vector(row, v) for row in _each_row(shape, rows) for v in vectors])
+    return convert(Tile(shape, [emit_vector(row, v) for row in rows for v in vectors]), wanted)
+
+
+def if_live(row: int, live: Scalar | None) -> AbstractContextManager[object]:
+    return nullcontext() if live is None else builder().if_then(emit_less(row, live), True)
 
 
 @verb
@@ -161,6 +167,8 @@ def store(
     live: Scalar | None = None,
     step: Scalar | None = None,
 ) -> None:
+    rows = each_row(tile.shape, rows)
+    tile = emit_conversion(tile, rows[0].dtype)
     shape = tile.shape
 
     def emit_vector(register: ir.Value, row: Pointer, vector: int) -> None:
@@ -174,8 +182,8 @@ def store(
             address = _emit_addresses(shape, row, vector, step)
         emit_call(name, ir.VoidType(), register, address, I32(1), _emit_mask(shape, vector, count))
 
-    for index, row in enumerate(_each_row(shape, rows)):
-        with nullcontext() if live is None else builder().if_then(emit_less(index, live), True):
+    for index, row in enumerate(rows):
+        with if_live(index, live):
             for vector, register in enumerate(tile.row(index)):
                 emit_vector(register, row, vector)
 
@@ -184,7 +192,9 @@ def store(
 def stream(tile: Tile, rows: Rows) -> None:
     """Store to aligned vectors without reading them into the cache. Finish with `fence`."""
     hint = builder().module.add_metadata([I32(1)])
-    for index, row in enumerate(_each_row(tile.shape, rows)):
+    rows = each_row(tile.shape, rows)
+    tile = emit_conversion(tile, rows[0].dtype)
+    for index, row in enumerate(rows):
         for vector, register in enumerate(tile.row(index)):
             address = (row + vector * tile.shape.lanes).to(register.type)
             size = tile.shape.lanes * tile.shape.dtype.itemsize
@@ -200,7 +210,7 @@ def fence() -> None:
 def broadcast(shape: Shape, rows: Rows) -> Tile:
     """Each row filled with repeats of the `shape.fold` elements that it points at."""
     part = replace(shape, rows=1, vectors=1, lanes=shape.fold)
-    parts = [load(part, row).registers[0] for row in _each_row(shape, rows)]
+    parts = [load(part, row).registers[0] for row in each_row(shape, rows)]
     repeats = [lane % shape.fold for lane in range(shape.lanes)]
     return Tile.of_rows(shape, [[emit_shuffle(p, p, repeats)] * shape.vectors for p in parts])
 
@@ -208,32 +218,46 @@ def broadcast(shape: Shape, rows: Rows) -> Tile:
 @verb
 def multiply_add(left: Tile, right: Operand, addend: Operand) -> Tile:
     """`left · right + addend`, rounded once where the target has the instruction."""
-    if not left.is_float:
-        return left * right + addend
-    register = _vector_type(left.shape)
-    name = f"llvm.fmuladd.{mangled(register)}"
-    return left.map(lambda *operands: emit_call(name, register, *operands), right, addend)
+    return left.intrinsic("fmuladd", right, addend) if left.is_float else left * right + addend
+
+
+def _emit_dot(dot: Dot, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
+    lanes = total.type.count
+    name, words = dict(dot.intrinsics)[lanes], ir.VectorType(I32, lanes)
+    if dot.accumulates:
+        return emit_call(
+            name, total.type, total, *(builder().bitcast(v, words) for v in (left, right))
+        )
+    parts = ir.VectorType(ir.IntType(32 // dot.width), lanes * dot.width)
+    return builder().add(
+        total, emit_call(name, words, *(builder().bitcast(v, parts) for v in (left, right)))
+    )
 
 
 @verb
-def outer_add(acc: Tile, rows: Rows, offset: Scalar, weights: Pointer) -> Tile:
-    """One step of a matrix product: acc[r, :] += rows[r][offset] · weights[:]."""
+def outer_add(
+    acc: Tile, rows: Rows, offset: Scalar, weights: Pointer, dot: Dot | None = None
+) -> Tile:
+    """One step of a matrix product: acc[r, :] += rows[r][offset] · weights[:].
+
+    With a `dot`, each element of both operands is a word of several narrow ones.
+    """
     line = replace(acc.shape, rows=1)
-    right = load(line, weights)
-    sums = [
-        multiply_add(broadcast(line, row + offset), right, Tile(line, acc.row(index))).registers
-        for index, row in enumerate(_each_row(acc.shape, rows))
-    ]
-    return Tile.of_rows(acc.shape, sums)
+    right, sums = load(line, weights), []
+    for index, row in enumerate(each_row(acc.shape, rows)):
+        left, total = broadcast(line, row + offset), acc.one_row(index)
+        sums.append(
+            left.map(partial(_emit_dot, dot), right, total)
+            if dot
+            else multiply_add(left, right, total)
+        )
+    return Tile.of_rows(acc.shape, [total.registers for total in sums])
 
 
 @verb
 def where_less(left: Tile, right: Operand, chosen: Operand, otherwise: Operand) -> Tile:
     """`chosen` where left < right, and `otherwise` elsewhere and at NaN."""
-    less = builder().fcmp_ordered if left.is_float else builder().icmp_signed
-    return left.map(
-        lambda a, b, yes, no: builder().select(less("<", a, b), yes, no), right, chosen, otherwise
-    )
+    return where(left < right, chosen, otherwise)
 
 
 @verb

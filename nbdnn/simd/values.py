@@ -5,20 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial, partialmethod
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.numba_types import element_type
-from nbdnn.simd.shape import Shape
+from nbdnn.simd.numba_types import MASK, element_type
+from nbdnn.simd.shape import F32, F64, Shape
+from nbdnn.simd.targets import Target
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 WORD = np.dtype(np.int64)
 
 active_builder: ContextVar[ir.IRBuilder] = ContextVar("nbdnn_builder")
 builder = active_builder.get
+# Only for verbs whose callers a factory makes: Numba keeps the IR of a module's own functions.
+compiling_for: ContextVar[Target] = ContextVar("nbdnn_compiling_for")
 
 
 def emit_call(name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
@@ -101,6 +104,12 @@ class Pointer:
         address = (self + offset).to(element_type(self.dtype))
         return Scalar(builder().load(address, align=1), self.dtype)
 
+    def constant(self, offset: Index) -> Scalar:
+        """An element that the kernel never changes, so that it need not be read after each store."""
+        scalar = self[offset]
+        scalar.value.set_metadata("invariant.load", builder().module.add_metadata([]))
+        return scalar
+
     def __setitem__(self, offset: Index, scalar: Scalar) -> None:
         builder().store(scalar.value, (self + offset).to(scalar.value.type), align=1)
 
@@ -129,25 +138,35 @@ class Tile:
                 value = (builder().fpext if widens else builder().fptrunc)(value, element)
             register = emit_splat(value, shape.lanes)
         else:
-            number = shape.dtype.type(scalar).item()
+            number = shape.dtype.type(scalar).item() if shape.dtype in (F32, F64) else int(scalar)
             register = constant_vector(element, (number,) * shape.lanes)
         return cls(shape, [register] * (shape.rows * shape.vectors))
 
     @property
     def is_float(self) -> bool:
-        return self.shape.dtype.kind == "f"
+        return self.shape.dtype in (F32, F64)
 
     def row(self, row: int) -> Sequence[ir.Value]:
         return self.registers[row * self.shape.vectors : (row + 1) * self.shape.vectors]
 
-    def map(self, emit: Callable[..., ir.Value], *others: Operand) -> Tile:
+    def one_row(self, row: int) -> Tile:
+        return Tile(replace(self.shape, rows=1), self.row(row % self.shape.rows))
+
+    def map(
+        self, emit: Callable[..., ir.Value], *others: Operand, dtype: np.dtype | None = None
+    ) -> Tile:
+        """`dtype` is that of what `emit` gives, if not this tile's."""
         tiles = [o if isinstance(o, Tile) else Tile.full(self.shape, o) for o in (self, *others)]
+        rows, vectors = (
+            max(sizes) for sizes in zip(*((t.shape.rows, t.shape.vectors) for t in tiles))
+        )
+        dtype = self.shape.dtype if dtype is None else dtype
         return Tile(
-            self.shape,
+            replace(self.shape, dtype=dtype, rows=rows, vectors=vectors),
             [
                 emit(*(t.row(row % t.shape.rows)[vector % t.shape.vectors] for t in tiles))
-                for row in range(self.shape.rows)
-                for vector in range(self.shape.vectors)
+                for row in range(rows)
+                for vector in range(vectors)
             ],
         )
 
@@ -159,6 +178,58 @@ class Tile:
 
     def __mul__(self, other: Operand) -> Tile:
         return self.map(builder().fmul if self.is_float else builder().mul, other)
+
+    def __truediv__(self, other: Operand) -> Tile:
+        return self.map(builder().fdiv, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Tile:
+        return Tile.full(self.shape, other) - self
+
+    def __rtruediv__(self, other: float) -> Tile:
+        return Tile.full(self.shape, other) / self
+
+    def __neg__(self) -> Tile:
+        return self.map(builder().fneg)
+
+    def __abs__(self) -> Tile:
+        return self.intrinsic("fabs")
+
+    def __and__(self, other: Operand) -> Tile:
+        return self.map(builder().and_, other)
+
+    def __or__(self, other: Operand) -> Tile:
+        return self.map(builder().or_, other)
+
+    def __lshift__(self, other: int) -> Tile:
+        return self.map(builder().shl, other)
+
+    def __rshift__(self, other: int) -> Tile:
+        return self.map(builder().ashr if self.shape.dtype.kind == "i" else builder().lshr, other)
+
+    def compare(self, relation: str, other: Operand) -> Tile:
+        """A mask. As in Python, only `!=` holds for NaN."""
+        if self.is_float:
+            emit = builder().fcmp_unordered if relation == "!=" else builder().fcmp_ordered
+        else:
+            emit = (
+                builder().icmp_signed if self.shape.dtype.kind == "i" else builder().icmp_unsigned
+            )
+        return self.map(partial(emit, relation), other, dtype=MASK)
+
+    __lt__, __le__ = partialmethod(compare, "<"), partialmethod(compare, "<=")
+    __gt__, __ge__ = partialmethod(compare, ">"), partialmethod(compare, ">=")
+
+    def cast(self, instruction: str, dtype: np.dtype) -> Tile:
+        """By one of LLVM's casts, such as "bitcast" or "sitofp"."""
+        register = ir.VectorType(element_type(dtype), self.shape.lanes)
+        return self.map(lambda value: getattr(builder(), instruction)(value, register), dtype=dtype)
+
+    def intrinsic(self, name: str, *others: Operand) -> Tile:
+        """By one of LLVM's lane-wise intrinsics, such as "sqrt"."""
+        register = self.registers[0].type
+        return self.map(partial(emit_call, f"llvm.{name}.{mangled(register)}", register), *others)
 
 
 Operand = Tile | Scalar | float

@@ -146,7 +146,7 @@ def direct_kernel(spec: DirectSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         tables, source = plan.tables, plan.weights
         regions, runs = view(REGIONS, scratch, tables.regions), view(RUNS, scratch, tables.runs)
@@ -169,7 +169,7 @@ def direct_kernel(spec: DirectSpec) -> Entry:
             block, within = divide(channel, plan.dst.block)
             out = dst + (block * plan.dst.block_stride + within)
             for chunk in range(source.chunks):
-                packed = stored_chunk(source, weights, group, panel, chunk)
+                packed = stored_chunk(data, source, weights, group, panel, chunk)
                 ahead = stream(packed + source.chunk_size, ahead_step)
                 if len(source.packings):
                     plain, packed = packed, view(data, scratch, source.buffer)
@@ -184,9 +184,9 @@ def direct_kernel(spec: DirectSpec) -> Entry:
                         Terms(packed, runs, list_runs(plan, regions[index], group, chunk, runs), 1),
                         Sums(sums + first * plan.sums_pitch, chunk),
                         ahead,
-                        Output(final, out, dst_rows + first, bias + channel),
+                        Output(final, out, dst_rows + first, table, channel),
                     )
             if not fused:
-                plan.store(sums, sums_rows, dst_rows, pixels, channel, stop, dst, bias)
+                plan.store(sums, sums_rows, dst_rows, pixels, channel, stop, dst, table)
 
-    return Entry(convolve, (DirectPlan, int, WORD, *[spec.dtype] * 4))
+    return Entry(convolve, (DirectPlan, int, WORD, spec.dtype, spec.dtype, spec.dst, WORD))

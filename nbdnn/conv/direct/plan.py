@@ -11,12 +11,13 @@ import numpy as np
 
 from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import Addressing, Forward, forward_view, pointers
+from nbdnn.conv.forward import Addressing, Forward, forward_schedule, forward_view
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, packed_lines, panel_source
 from nbdnn.conv.parts.product import Product
 from nbdnn.conv.parts.store import store_call, store_counts
+from nbdnn.conv.words import in_words
 from nbdnn.dispatch.offer import Offer
 from nbdnn.layouts.window import Axis, Segment, ceil_div
 from nbdnn.runtime.memory import LINE_BYTES, Layout
@@ -88,10 +89,11 @@ class DirectSpec(Spec):
     scalar = True
     dtype: np.dtype
     sums_dtype: np.dtype
+    dst: np.dtype
 
 
 def offer(oc_block: int, request: ConvDesc, engine: Engine) -> Offer:
-    view = forward_view(request, "direct")
+    view = in_words(forward_view(request, "direct"), engine.target)
     panels = choose_panels(view, engine.target, oc_block)
     cycles = _cycles(view, panels, engine.target)
     schedule = partial(_schedule, view, panels, engine, cycles)
@@ -116,7 +118,7 @@ def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
     tile_step = acc.rows * acc.fold * itemsize
     if view.src.c != 1:
         return product.Scout(product.MOST_LEAD, src_step * itemsize, True)
-    if view.desc.src.blocks:
+    if view.src.block_stride:
         return product.Scout(acc.rows, tile_step * view.w.stride, True)
     return product.Scout(2 * acc.rows, tile_step, False)
 
@@ -160,7 +162,7 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
         direct_call=1,
         direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
         direct_partial_store=units * view.pixels * (view.oc % acc.columns > 0),
-        product=ideal,
+        product=ideal * product.slowness(view.dtype, view.dot),
         product_tile=tiles,
         product_run=tile_taps * runs,
         product_sum=units * view.pixels * acc.vectors * pieces,
@@ -215,8 +217,8 @@ def _schedule(view: Forward, panels: Panels, engine: Engine, cycles: float) -> S
     scratch = Layout()
     weights, before = panel_source(view, panels, grid.boxes, engine, scratch)
     call = direct_call(view, panels, engine, grid, weights.source, scratch)
-    step = Step(call, grid.items, threads, scratch.nbytes, pointers(view.desc, weights.ref))
-    return Schedule([*before.steps, step], before.shared_bytes)
+    step = Step(call, grid.items, threads, scratch.nbytes, [])
+    return forward_schedule(view.desc, engine, step, weights.ref, before)
 
 
 def direct_call(
@@ -240,7 +242,7 @@ def direct_call(
     )
     along_width = panels.ic_block == 1
     src_step = view.w.dilation * view.src.w if along_width else acc.fold * view.src.c
-    spec = product.ProductSpec(acc, sums_dtype, prefetches=not _is_shallow(view))
+    spec = product.ProductSpec(acc, sums_dtype, prefetches=not _is_shallow(view), dot=view.dot)
     if fuses_store := _can_fuse_store(view, acc):
         dst_block = view.dst.block if view.desc.dst.blocks else 0
         spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
@@ -252,7 +254,6 @@ def direct_call(
         scout=_scout(view, acc, src_step),
         batch=product.Batch(),
         dst_block_stride=view.dst.block_stride,
-        values=view.desc.attributes.values,
     )
     plan = DirectPlan(
         product=product.make_product(spec, product_plan),
@@ -274,4 +275,4 @@ def direct_call(
         tables=tables,
         grid=grid,
     )
-    return Call(DirectSpec(view.dtype, sums_dtype), plan)
+    return Call(DirectSpec(view.dtype, sums_dtype, view.epilogue.dst), plan)

@@ -186,7 +186,7 @@ def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False)
     # Failing a sweep, the scout fetches the cache lines of the channels that come next.
     scout = Scout(product.MOST_LEAD - acc.rows, src_step * itemsize, True)
     scout = product.NO_SCOUT if src_sweep.step or padded else scout
-    product_plan = ProductPlan(src_step, acc.columns, acc.columns, scout, Batch(), 0, [])
+    product_plan = ProductPlan(src_step, acc.columns, acc.columns, scout, Batch())
     channels = min(acc.columns, view.oc)
     staging = make_staging(
         mirrored(view), target, Spatial(1, 1, 1), staged, channels, grid.w.longest

@@ -9,8 +9,8 @@ from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
 from nbdnn.conv.parts.boxes_kernel import Box, Range, locate, take_part
 from nbdnn.conv.parts.planes_kernel import stage_planes
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows
+from nbdnn.conv.parts.product import Ahead, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere
 from nbdnn.conv.parts.staging_kernel import Triple, clear, stage
 from nbdnn.layouts.window import Axis
 from nbdnn.runtime.frontend import Entry, njit
@@ -103,7 +103,7 @@ def direct_gradient_kernel(spec: DirectGradientSpec) -> Entry:
         tables, d, h, w = plan.tables, plan.d, plan.h, plan.w
         rows, runs = view(WORDS, scratch, tables.rows), view(RUNS, scratch, tables.runs)
         staged, planes = view(data, scratch, tables.staged), view(data, scratch, tables.planes)
-        nowhere = Output(0, staged, rows, staged)
+        unwanted = nowhere(staged)
         if len(plan.tap_rows):
             stage_planes(vector, plan.planes, src + box[0][0] * plan.src.n, box, ic, planes)
             terms, pixels = (
@@ -111,7 +111,7 @@ def direct_gradient_kernel(spec: DirectGradientSpec) -> Entry:
                 Pixels(planes, plan.tap_rows),
             )
             return multiply_rows(
-                plan.product, len(plan.tap_rows), pixels, terms, sums, ahead, nowhere
+                plan.product, len(plan.tap_rows), pixels, terms, sums, ahead, unwanted
             )
         list_channels(plan, ic, rows)
         for kd in range(d.kernel):
@@ -122,7 +122,7 @@ def direct_gradient_kernel(spec: DirectGradientSpec) -> Entry:
                     count = list_runs(plan, box, depths, heights, reached(w, box[3], kw), runs)
                     terms, pixels = Terms(staged, runs, count, 1), Pixels(src, rows)
                     ahead = multiply_rows(
-                        plan.product, ic[1] - ic[0], pixels, terms, sums, ahead, nowhere
+                        plan.product, ic[1] - ic[0], pixels, terms, sums, ahead, unwanted
                     )
                     sums = Sums(sums.rows + plan.chunk_ic * plan.columns, sums.accumulate)
         return ahead

@@ -10,7 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import BIAS, DST, SRC, WEIGHTS, Addressing, Forward, data_ref, forward_view
+from nbdnn.conv.forward import (
+    BIAS,
+    DST,
+    SRC,
+    WEIGHTS,
+    Addressing,
+    Forward,
+    check_no_attributes,
+    forward_view,
+)
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -34,13 +43,14 @@ _MOST_WIDE_TERMS = 512
 
 def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
     """The request as its forward convolution, with diff_dst for dst."""
-    if request.attributes.post_ops:
-        raise Skip(f"takes no post-ops, got {request.attributes}")
+    check_no_attributes(request)
     if request.weights.is_any:
         request = request.replace(weights=request.weights.with_layout("abx"))
     view = forward_view(request, algorithm)
-    if view.dtype.kind != "f":
-        raise Skip(f"needs floats, got {request.src.dtype}")
+    if {request.src.dtype, request.dst.dtype} != {request.arithmetic.lanes}:
+        raise Skip(f"needs src and diff_dst in {request.arithmetic.lanes}")
+    if request.bias and request.bias.shape != (1,) and request.bias.digits(0)[0] != (1, 1):
+        raise Skip(f"needs a contiguous diff_bias, got {request.bias.layout}")
     return view
 
 
@@ -123,8 +133,12 @@ class Partials:
 
     @property
     def _size(self) -> int:
-        areas = min(self.splits, self.engine.threads) if self.splits <= 4 * self.engine.threads else 1
-        return round_up(private_pitch(self.layout.nbytes, areas) // self.view.dtype.itemsize, LINE_BYTES)
+        areas = (
+            min(self.splits, self.engine.threads) if self.splits <= 4 * self.engine.threads else 1
+        )
+        return round_up(
+            private_pitch(self.layout.nbytes, areas) // self.view.dtype.itemsize, LINE_BYTES
+        )
 
     @property
     def _vector(self) -> Shape:
@@ -140,8 +154,10 @@ class Partials:
         call = Call(spec, BiasPlan(view.dst)) if has_bias else NO_CALL
         return Splits(self._size, has_bias, round_up(view.groups * view.oc, LINE_BYTES), call)
 
-    def _total(self, size: int, pitch: int, dtype: np.dtype, watches: bool, *refs: Ref) -> Step:
-        spec = TotalSpec(replace(self._vector, dtype=dtype), self.view.dtype, watches)
+    def _total(
+        self, size: int, pitch: int, types: tuple[np.dtype, np.dtype], watches: bool, *refs: Ref
+    ) -> Step:
+        spec = TotalSpec(replace(self._vector, dtype=types[0]), types[1], watches)
         threads = self.engine.threads_for(size * self.splits / 4)
         call = Call(spec, TotalPlan(size, pitch, self.splits))
         return Step(call, ceil_div(size, ITEM_SIZE), threads, 0, list(refs))
@@ -164,16 +180,26 @@ class Partials:
         bias_sums = Ref(SHARED, shared.reserve(self.splits * record.bias_size * WIDE.itemsize))
         if self.dtype != view.dtype:
             totals = Ref(SHARED, shared.reserve(self.layout.nbytes))
-        refs = [data_ref(SRC, desc.src), data_ref(DST, desc.dst), sums, bias_sums]
+        refs = [desc.src.first_element(SRC), desc.dst.first_element(DST), sums, bias_sums]
         steps = [Step(call, items, self.engine.threads_for(cycles), scratch_bytes, refs)]
         watches &= fallback is not None
         if self.splits > 1 or totals != sums or watches:
             steps.append(
-                self._total(self.layout.size, record.size, self.dtype, watches, sums, totals)
+                self._total(
+                    self.layout.size, record.size, (self.dtype, view.dtype), watches, sums, totals
+                )
             )
         if desc.bias:
-            refs = [bias_sums, data_ref(BIAS, desc.bias)]
-            steps.append(self._total(desc.bias.shape[0], record.bias_size, WIDE, False, *refs))
+            refs = [bias_sums, desc.bias.first_element(BIAS)]
+            steps.append(
+                self._total(
+                    desc.bias.shape[0],
+                    record.bias_size,
+                    (WIDE, desc.bias.numpy_dtype),
+                    False,
+                    *refs,
+                )
+            )
         steps += reorder_steps(self.layout, view.weights, totals, WEIGHTS, self.engine)
         if not fallback:
             return Schedule(steps, shared.nbytes)

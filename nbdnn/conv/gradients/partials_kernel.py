@@ -99,8 +99,11 @@ def bias_kernel(spec: BiasSpec) -> Entry:
 
 def total_kernel(spec: TotalSpec) -> Entry:
     partial, lanes, watches = spec.partial, spec.partial.lanes, spec.watches
-    wide, result = replace(partial, dtype=WIDE), replace(partial, dtype=spec.dtype)
-    largest = float(np.finfo(spec.dtype).max)
+    wide, result = (
+        replace(partial, dtype=WIDE),
+        replace(partial, dtype=spec.dtype if watches else WIDE),
+    )
+    largest = float(np.finfo(result.dtype).max)
 
     @njit
     def total(plan: TotalPlan, item: int, scratch: Any, sums: Pointer, totals: Pointer) -> int:

@@ -197,7 +197,7 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
     gradients = make_inputs(design.dst, "gradients", schemes, acc.columns, tiles, scratch)
     batch = Batch(inputs.v_point, gradients.v_point, m_point)
     product_plan = ProductPlan(
-        inputs.v_tile, gradients.v_tile, acc.columns, product.NO_SCOUT, batch, 0, []
+        inputs.v_tile, gradients.v_tile, acc.columns, product.NO_SCOUT, batch
     )
     in_m = dense_strides(tuple(scheme.points for scheme in schemes), m_point, tap_size)
     in_taps = dense_strides(tuple(scheme.taps for scheme in schemes), tap_size, tap_size)

@@ -10,8 +10,8 @@ from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
 from nbdnn.conv.gradients.winograd import WinogradGradientPlan, WinogradGradientSpec
 from nbdnn.conv.parts.boxes_kernel import Range, take_part
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows, stream
+from nbdnn.conv.parts.product import Ahead, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere, stream
 from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
 from nbdnn.conv.winograd.strips_kernel import list_strips
 from nbdnn.conv.winograd.transform import Guard
@@ -91,7 +91,7 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
                 Terms(z + point * plan.gradients.v_point, run, 1, plan.points_per_call),
                 Sums(m + point * plan.m_point, accumulate),
                 ahead,
-                Output(0, m, plan.rows, m),
+                nowhere(m),
             )
 
     @njit

@@ -11,7 +11,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from nbdnn.conv.forward import GROUP, IC, OC, WEIGHTS, Forward, data_ref
+from nbdnn.conv.forward import GROUP, IC, OC, WEIGHTS, Forward
 from nbdnn.conv.parts.product import choose_tile
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_steps
@@ -37,6 +37,8 @@ class Panels(NamedTuple):
 
 
 class Strides(NamedTuple):
+    """In bytes."""
+
     group: int
     panel: int
     chunk: int
@@ -68,10 +70,10 @@ def choose_panels(view: Forward, target: Target, oc_block: int) -> Panels:
     src = view.src
     fold = max(1, target.lanes(view.dtype.itemsize) // oc_block)
     foldable = src.c == 1 and view.ic % fold == 0 and src.block % fold == 0
-    acc = choose_tile(target, view.dtype, view.oc, oc_block, foldable)
+    acc = choose_tile(target, view.dtype, view.oc, oc_block, foldable, view.dot)
     ic_bytes = view.taps * acc.columns * view.dtype.itemsize
     most_ic = max(1, int(target.l2_bytes * _CHUNK_SHARE_OF_L2) // ic_bytes)
-    if view.desc.src.blocks:
+    if src.block_stride:
         ic_block = min(src.block, view.ic)
     elif src.c != 1 and view.ic < view.w.kernel + 2:
         ic_block = 1  # Runs go along the kernel's width, which is the longer.
@@ -115,27 +117,40 @@ def panel_source(
     chunk_size = panels.chunk_ic * view.taps * columns
     on_the_fly = view.needs_packing(layout) and uses <= _MOST_REPEATED_PACKINGS
     if on_the_fly and not view.weights.blocks:
-        stored, ref, before = view.weights, data_ref(WEIGHTS, view.weights), Schedule()
-        packings = _packings(stored, panels, engine._replace(threads=1))
+        stored, ref, before = view.weights, view.weights.first_element(WEIGHTS), Schedule()
+        packings = _packings(
+            stored, panels, panels.chunk_ic * view.word, engine._replace(threads=1)
+        )
         buffer = scratch.reserve(chunk_size * view.dtype.itemsize)
     else:
         stored, packings, buffer = layout, [], 0
         ref, before = pack_first(view, layout, engine)
-    strides = Strides(*map(stored.axis_offset, (GROUP, OC, IC), (1, columns, panels.chunk_ic)))
+    offsets = map(stored.axis_offset, (GROUP, OC, IC), (1, columns, panels.chunk_ic * view.word))
+    strides = Strides(*(offset * stored.numpy_dtype.itemsize for offset in offsets))
     sizes = columns, panels.per_group, panels.ic_block, panels.chunk_ic, panels.chunks, chunk_size
     return Weights(ref, PanelSource(*sizes, strides, packings, buffer)), before
 
 
 @lru_cache(maxsize=64)
-def _packings(weights: MemoryDesc, panels: Panels, engine: Engine) -> list[Packing]:
+def _packings(weights: MemoryDesc, panels: Panels, most_ic: int, engine: Engine) -> list[Packing]:
     _, oc, ic, *kernel = weights.shape
     columns, tag = panels.acc.columns, panels.layout.tag
     packings = []
     for panel_oc in (min(oc, columns), (oc - 1) % columns + 1):
-        for chunk_ic in (min(ic, panels.chunk_ic), (ic - 1) % panels.chunk_ic + 1):
+        for chunk_ic in (min(ic, most_ic), (ic - 1) % most_ic + 1):
             part = MemoryDesc((1, panel_oc, chunk_ic, *kernel), weights.dtype, weights.strides)
             start = Ref(0, -part.offset * part.numpy_dtype.itemsize)
             packings.append(
-                Packing([*reorder_steps(part, part.with_layout(tag), start, Ref(1), engine)])
+                Packing(
+                    [
+                        *reorder_steps(
+                            part,
+                            MemoryDesc(part.shape, panels.layout.dtype, tag),
+                            start,
+                            Ref(1),
+                            engine,
+                        )
+                    ]
+                )
             )
     return packings

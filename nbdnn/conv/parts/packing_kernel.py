@@ -11,9 +11,13 @@ from nbdnn.simd.values import Pointer
 
 
 @njit
-def stored_chunk(source: PanelSource, weights: Pointer, group: int, panel: int, chunk: int) -> Any:
+def stored_chunk(
+    data: Any, source: PanelSource, weights: Pointer, group: int, panel: int, chunk: int
+) -> Any:
     strides = source.strides
-    return weights + (group * strides.group + panel * strides.panel + chunk * strides.chunk)
+    return view(
+        data, weights, group * strides.group + panel * strides.panel + chunk * strides.chunk
+    )
 
 
 @njit

@@ -11,7 +11,14 @@ from math import prod
 from typing import NamedTuple
 
 from nbdnn.conv.forward import Addressing, Forward
-from nbdnn.conv.parts.staging import Spatial, Staging, make_staging, row_move_cycles, staging_loops
+from nbdnn.conv.parts.staging import (
+    Spatial,
+    Staging,
+    make_staging,
+    row_move_cycles,
+    staging_loops,
+    staging_types,
+)
 from nbdnn.layouts.window import Axis, round_up
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import odd_lines
@@ -97,7 +104,7 @@ class PlaneLayout:
         rows = (
             phase_count(self.view) * self.extent.d * self.extent.h * self.channels / loops[0].size
         )
-        return rows * row_move_cycles(self.view, self.target, *loops)
+        return rows * row_move_cycles(staging_types(self.view), self.target, *loops)
 
     def record(self) -> Planes:
         view, (d, h, w) = self.view, self.view.axes

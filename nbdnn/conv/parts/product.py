@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.window import ceil_div
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.targets import Dot, Target
 
 # Each row keeps a pointer in a general register, of which x86 has 15.
 _MOST_ROWS = 8
@@ -35,6 +35,7 @@ _STEP_UPKEEP = 0.25
 # f64 promises 900 roundings.
 _PIECE_STEPS = {4: 128, 8: 512}
 MOST_NARROW_PIECES = 36
+_ENDLESS = 1 << 40  # Integers do not round.
 
 
 class Run(NamedTuple):
@@ -72,9 +73,10 @@ class Ahead(NamedTuple):
 
 class Output(NamedTuple):
     wanted: Any
-    dst: Any  # at the first channel, as is the bias
+    dst: Any  # at the first channel
     rows: Any
-    bias: Any
+    table: Any
+    channel: Any
 
 
 class Scout(NamedTuple):
@@ -106,8 +108,7 @@ class ProductPlan(NamedTuple):
     sums_pitch: int
     scout: Scout
     batch: Batch
-    dst_block_stride: int
-    values: list[float]
+    dst_block_stride: int = 0
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,7 @@ class ProductSpec(Spec):
     epilogue: EpilogueSpec | None = None
     dst_block: int = 0  # 0 for none
     prefetches: bool = True
+    dot: Dot | None = None
 
 
 class Product(NamedTuple):
@@ -130,7 +132,7 @@ def make_product(spec: ProductSpec, plan: ProductPlan) -> Product:
 
 
 def piece_steps(dtype: np.dtype) -> int:
-    return _PIECE_STEPS[dtype.itemsize]
+    return _PIECE_STEPS[dtype.itemsize] if dtype.kind == "f" else _ENDLESS
 
 
 def in_pieces(
@@ -167,14 +169,26 @@ def term_cycles(acc: Shape, columns: int) -> float:
     return ceil_div(columns, acc.columns) * step_cycles(acc, acc.rows) / acc.rows / acc.fold
 
 
-def _tiles(target: Target, dtype: np.dtype, granule: int, foldable: bool) -> list[Shape]:
+def is_fused(target: Target, dtype: np.dtype, dot: Dot | None = None) -> bool:
+    """Whether one instruction multiplies and adds."""
+    return dot.accumulates if dot else target.fused_multiply_add and dtype.kind == "f"
+
+
+def slowness(dtype: np.dtype, dot: Dot | None = None) -> float:
+    """The cost of a multiply-add, against that of floats."""
+    return 1 if dot or dtype.kind == "f" else dtype.itemsize / 2
+
+
+def _tiles(
+    target: Target, dtype: np.dtype, granule: int, foldable: bool, fused: bool
+) -> list[Shape]:
     lanes = target.lanes(dtype.itemsize)
     fold = max(1, lanes // granule) if foldable else 1
     lanes = min(lanes, granule * fold)
     tiles = []
     for vectors in range(1, max(_MOST_VECTORS, granule // lanes) + 1):
         # Beside the sums: the weights, a broadcast and, without fused multiply-add, a product.
-        spare = vectors + 1 + (not target.fused_multiply_add)
+        spare = vectors + 1 + (not fused)
         rows = max(1, min(_MOST_ROWS, (target.registers - spare) // vectors))
         tiles.append(Shape(dtype, rows, vectors, lanes, fold))
     return [acc for acc in tiles if acc.columns % granule == 0]
@@ -182,7 +196,12 @@ def _tiles(target: Target, dtype: np.dtype, granule: int, foldable: bool) -> lis
 
 @lru_cache(maxsize=1024)
 def choose_tile(
-    target: Target, dtype: np.dtype, columns: int, granule: int, foldable: bool
+    target: Target,
+    dtype: np.dtype,
+    columns: int,
+    granule: int,
+    foldable: bool,
+    dot: Dot | None = None,
 ) -> Shape:
     """The fastest tile whose width is a multiple of `granule`. It depends on no image size."""
 
@@ -190,4 +209,4 @@ def choose_tile(
         # Tiles within a percent are alike; then even panels of four vectors divide best.
         return term_cycles(acc, columns) * (1 + 0.01 * (acc.vectors != 4))
 
-    return min(_tiles(target, dtype, granule, foldable), key=cost)
+    return min(_tiles(target, dtype, granule, foldable, is_fused(target, dtype, dot)), key=cost)

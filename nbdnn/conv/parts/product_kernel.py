@@ -16,7 +16,7 @@ from nbdnn.conv.parts.product import (
     Sums,
     Terms,
 )
-from nbdnn.eltwise.epilogue import store_channel_lanes
+from nbdnn.eltwise.epilogue import emit_operand_prefetches, store_channel_lanes
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import BYTES, view
 from nbdnn.simd import tile
@@ -29,7 +29,6 @@ from nbdnn.simd.verb import verb
 @verb
 def store_output(
     spec: ProductSpec,
-    values: Pointer,
     total: Tile,
     output: Output,
     block_stride: Scalar,
@@ -37,18 +36,30 @@ def store_output(
 ) -> None:
     if spec.epilogue is None:
         return
-    _, dst, dst_rows, bias = output
+    _, dst, dst_rows, table, channel = output
     columns, lanes = spec.acc.columns, total.shape.lanes
     # The widest parts that divide both the tile and a block of dst.
     width = gcd(spec.dst_block or (lanes if columns % lanes else columns), columns)
     for index, part in enumerate(split(total, width)[: columns // width]):
         block, within = divmod(index * width, spec.dst_block or columns)
         rows = tile.indexed(part.shape, dst + block_stride * block + within, dst_rows, live)
-        store_channel_lanes(spec.epilogue, values, part, bias + index * width, rows, None, live)
+        store_channel_lanes(spec.epilogue, table, channel + index * width, part, rows, None, live)
+
+
+@verb
+def prefetch_operands(spec: ProductSpec, output: Output, first: Scalar, live: Scalar) -> None:
+    _, dst, dst_rows, table, _ = output
+    if spec.epilogue:
+        for place in tile.indexed(spec.acc, dst, dst_rows + first, live):
+            emit_operand_prefetches(spec.epilogue, table, place, spec.acc.columns)
 
 
 def product_kernel(spec: ProductSpec) -> Entry:
     shape, prefetches, fuses = spec.acc, spec.prefetches, spec.epilogue is not None
+    dot, reads_operands = (
+        spec.dot,
+        bool(spec.epilogue and spec.epilogue.elementwise_operands and not spec.dst_block),
+    )
     sums_shape = replace(shape.unfolded, dtype=spec.sums_dtype)
 
     @njit
@@ -78,6 +89,8 @@ def product_kernel(spec: ProductSpec) -> Entry:
                 later = src + pixels.rows[first + plan.scout.lead]
                 if plan.scout.lead:
                     scout = view(BYTES, later + terms.runs[last].src, 0)
+                if reads_operands and output.wanted:
+                    prefetch_operands(spec, output, first, live)
                 acc = tile.zeros(shape)
                 for index in range(terms.run_count):
                     run = terms.runs[index]
@@ -85,7 +98,7 @@ def product_kernel(spec: ProductSpec) -> Entry:
                     if plan.scout.restarts:
                         scout = view(BYTES, later + offset, 0)
                     for _ in range(run.steps):
-                        acc = tile.outer_add(acc, rows, offset, line)
+                        acc = tile.outer_add(acc, rows, offset, line, dot)
                         offset += src_step
                         line += weights_step
                         if prefetches:
@@ -99,10 +112,10 @@ def product_kernel(spec: ProductSpec) -> Entry:
                         if accumulate:
                             total += tile.load(sums_shape, places)
                         if fuses & (index == last) & (output.wanted > 0):
-                            place = Output(1, output.dst, output.rows + first, output.bias)
-                            store_output(
-                                spec, plan.values, total, place, plan.dst_block_stride, live
+                            place = Output(
+                                1, output.dst, output.rows + first, output.table, output.channel
                             )
+                            store_output(spec, total, place, plan.dst_block_stride, live)
                         else:
                             tile.store(total, places, None, live)
                         accumulate = 1
@@ -114,7 +127,7 @@ def product_kernel(spec: ProductSpec) -> Entry:
         Terms(data, Run, int, int),
         Sums(spec.sums_dtype, int),
         Ahead(BYTES.entry, int, BYTES.entry, int),
-        Output(int, data, WORD, data),
+        Output(int, spec.epilogue.dst if spec.epilogue else data, WORD, WORD, int),
     )
     return Entry(multiply, (ProductPlan, int, int, int, *operands), variants=shape.rows)
 
@@ -139,6 +152,12 @@ def multiply_rows(
         product.multiply(live + 1, 0, middle, pixels, terms, sums, ahead, output)
     product.multiply(live, middle, count, pixels, terms, sums, after(ahead, taller * steps), output)
     return after(ahead, tiles * steps)
+
+
+@njit
+def nowhere(anything: Pointer) -> Output:
+    """The output of a product whose sums stay in scratch."""
+    return Output(0, anything, anything, anything, 0)
 
 
 @njit

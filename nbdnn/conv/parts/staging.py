@@ -1,4 +1,4 @@
-"""Copies a window of src, of any layout, to scratch in the layout that a kernel wants.
+"""Copies a window of src, of any layout, to scratch in the layout and type that a kernel wants.
 
 Only the part within the image is copied, so zeros that lie in scratch beforehand are the padding.
 """
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.layouts.boxes import Loop
-from nbdnn.layouts.moves import MoveSpec, choose_move, move_call
+from nbdnn.layouts.moves import MoveSpec, Types, choose_move, move_call
 from nbdnn.runtime.spec import Call
 from nbdnn.simd.targets import Target
 
@@ -38,23 +38,26 @@ class Staging(NamedTuple):
     whole_rows: bool  # whether a row's channels and pixels are one run on both sides
 
 
+def staging_types(view: Forward) -> Types:
+    return Types.of(view.src_dtype, view.dtype)
+
+
 def choose_row_move(
-    view: Forward, target: Target, channels: Loop, pixels: Loop
+    types: Types, target: Target, channels: Loop, pixels: Loop
 ) -> tuple[MoveSpec, Loop, Loop]:
     """The move for at most these loops, and the two in its order."""
     along_pixels = channels.size == 1 or (pixels.dst == 1 and channels.dst != 1)
     run, across = (pixels, channels) if along_pixels else (channels, pixels)
-    itemsize = view.dtype.itemsize
-    return choose_move(run, across, itemsize, target.lanes(itemsize)), run, across
+    return choose_move(run, across, types, target), run, across
 
 
-def row_move(view: Forward, target: Target, channels: Loop, pixels: Loop) -> RowMove:
-    spec, run, across = choose_row_move(view, target, channels, pixels)
+def row_move(types: Types, target: Target, channels: Loop, pixels: Loop) -> RowMove:
+    spec, run, across = choose_row_move(types, target, channels, pixels)
     return RowMove(move_call(spec, run, across), run is pixels)
 
 
-def row_move_cycles(view: Forward, target: Target, channels: Loop, pixels: Loop) -> float:
-    spec, run, across = choose_row_move(view, target, channels, pixels)
+def row_move_cycles(types: Types, target: Target, channels: Loop, pixels: Loop) -> float:
+    spec, run, across = choose_row_move(types, target, channels, pixels)
     repeats = across.size if spec.kind == "deinterleave" and across.src != 1 else 1
     return _CALL_CYCLES + repeats * spec.cycles(run.size, across.size)
 
@@ -73,7 +76,9 @@ def make_staging(
     ):
         loops = Loop(size * max(2, pixels), 1, 1), Loop(2, step.h * view.src.h, staged.h)
     sizes = Spatial(*(axis.src for axis in view.axes))
-    return Staging(row_move(view, target, *loops), view.src, sizes, step, staged, whole_rows)
+    return Staging(
+        row_move(staging_types(view), target, *loops), view.src, sizes, step, staged, whole_rows
+    )
 
 
 def staging_loops(

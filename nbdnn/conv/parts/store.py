@@ -1,6 +1,6 @@
 """The kernel that takes sums, channels along lanes, through the epilogue to dst in any layout.
 
-It is called as `(sums, sums_rows, dst_rows, pixels, channel, stop_channel, dst, bias)`: pixel `p`
+It is called as `(sums, sums_rows, dst_rows, pixels, channel, stop_channel, dst, table)`: pixel `p`
 has its sums at `sums + sums_rows[p]`, and its place in dst at `dst + dst_rows[p]`. Where width is
 contiguous it transposes, and wants neighbours in dst to be neighbours in the tables.
 """
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdnn.conv.forward import Addressing, Contiguous, Forward
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.targets import Target
@@ -21,9 +21,6 @@ from nbdnn.simd.targets import Target
 
 class StorePlan(NamedTuple):
     dst: Addressing
-    channels: int
-    padded_channels: int
-    values: list[float]
 
 
 @dataclass(frozen=True)
@@ -44,9 +41,9 @@ def store_call(view: Forward, target: Target, columns: int, sums_dtype: np.dtype
         together = min(columns, view.dst.block)
         lanes = narrowed(lanes, together)
         vectors = max(1, together // lanes)
-    dst = view.desc.dst
-    plan = StorePlan(view.dst, dst.shape[1], dst.padded_shape[1], view.desc.attributes.values)
-    return Call(StoreSpec(contiguous, lanes, vectors, sums_dtype, view.epilogue), plan)
+    return Call(
+        StoreSpec(contiguous, lanes, vectors, sums_dtype, view.epilogue), StorePlan(view.dst)
+    )
 
 
 def store_counts(view: Forward, target: Target) -> dict[str, float]:

@@ -16,8 +16,7 @@ from nbdnn.simd.values import WORD, Pointer
 
 def store_kernel(spec: StoreSpec) -> Entry:
     builders = {"channels": _along_channels, "width": _transposing, "nothing": _scattering}
-    data = spec.epilogue.dtype
-    arguments = StorePlan, spec.sums_dtype, WORD, WORD, int, int, int, data, data
+    arguments = StorePlan, spec.sums_dtype, WORD, WORD, int, int, int, spec.epilogue.dst, WORD
     return Entry(njit(builders[spec.contiguous](spec)), arguments)
 
 
@@ -26,7 +25,6 @@ def _along_channels(spec: StoreSpec) -> Any:
     vector = Shape(spec.sums_dtype, 1, 1, lanes)
     span = Shape(spec.sums_dtype, 1, spec.vectors, lanes)
     span_width = span.width
-    padding = Shape(epilogue.dtype, 1, 1, lanes)
 
     def store(
         plan: StorePlan,
@@ -37,30 +35,23 @@ def _along_channels(spec: StoreSpec) -> Any:
         channel: int,
         stop_channel: int,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
-        values = plan.values
-        if stop_channel == plan.channels:
-            stop_channel = plan.padded_channels
         block, within = divide(channel, plan.dst.block)
         while channel < stop_channel:
             out = dst + block * plan.dst.block_stride + within
-            count = least(plan.dst.block - within, least(stop_channel, plan.channels) - channel)
+            count = least(plan.dst.block - within, stop_channel - channel)
             if count >= span_width:
                 count = span_width
                 for p in range(pixels):
                     row = tile.load(span, sums + sums_rows[p])
-                    store_channel_lanes(epilogue, values, row, bias + channel, out + dst_rows[p])
-            elif count > 0:
+                    store_channel_lanes(epilogue, table, channel, row, out + dst_rows[p])
+            else:
                 count = least(count, lanes)
                 for p in range(pixels):
                     part = tile.load(vector, sums + sums_rows[p])
                     place = out + dst_rows[p]
-                    store_channel_lanes(epilogue, values, part, bias + channel, place, count)
-            else:
-                count = least(stop_channel - channel, lanes)
-                for p in range(pixels):
-                    tile.store(tile.zeros(padding), out + dst_rows[p], count)
+                    store_channel_lanes(epilogue, table, channel, part, place, count)
             sums += count
             channel += count
             within += count
@@ -73,7 +64,6 @@ def _along_channels(spec: StoreSpec) -> Any:
 def _transposing(spec: StoreSpec) -> Any:
     epilogue, lanes = spec.epilogue, spec.lanes
     square = Shape(spec.sums_dtype, lanes, 1, lanes)
-    narrow = Shape(epilogue.dtype, lanes, 1, lanes)
 
     def store(
         plan: StorePlan,
@@ -84,7 +74,7 @@ def _transposing(spec: StoreSpec) -> Any:
         channel: int,
         stop_channel: int,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         for first in range(channel, stop_channel, lanes):
             live = stop_channel - first
@@ -96,9 +86,9 @@ def _transposing(spec: StoreSpec) -> Any:
                         count = q
                         break
                 rows = tile.indexed(square, sums + (first - channel), sums_rows + p, count)
-                planes = transpose(tile.convert(tile.load(square, rows), narrow))
+                planes = transpose(tile.load(square, rows))
                 out = tile.strided(square, dst + dst_rows[p] + first * plan.dst.c, plan.dst.c, live)
-                store_channel_rows(epilogue, plan.values, planes, bias + first, out, count, live)
+                store_channel_rows(epilogue, table, first, planes, out, count, live)
                 p += count
 
     return store
@@ -117,7 +107,7 @@ def _scattering(spec: StoreSpec) -> Any:
         channel: int,
         stop_channel: int,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         step = plan.dst.c
         for first in range(channel, stop_channel, lanes):
@@ -125,8 +115,6 @@ def _scattering(spec: StoreSpec) -> Any:
             for p in range(pixels):
                 row = tile.load(vector, sums + sums_rows[p] + (first - channel))
                 out = dst + dst_rows[p] + first * step
-                store_channel_lanes(
-                    epilogue, plan.values, row, bias + first, out, count, None, step
-                )
+                store_channel_lanes(epilogue, table, first, row, out, count, None, step)
 
     return store

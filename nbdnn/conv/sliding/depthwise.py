@@ -15,15 +15,23 @@ import numpy as np
 
 from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import DST, GROUP, IC, OC, Addressing, Forward, forward_view, pointers
+from nbdnn.conv.forward import (
+    GROUP,
+    IC,
+    OC,
+    Addressing,
+    Forward,
+    forward_schedule,
+    forward_view,
+)
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.moves import narrowed
-from nbdnn.layouts.reorder_plan import zero_padding_steps
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
@@ -53,6 +61,7 @@ class DepthwiseSpec(Spec):
     permute: Permute | None
     deep: bool
     masked: bool
+    src: np.dtype
     epilogue: EpilogueSpec
 
 
@@ -65,7 +74,6 @@ class DepthwisePlan(NamedTuple):
     dst: Addressing
     units: list[Unit]
     sources: list[int]
-    values: list[float]
 
 
 def groups_in_vector(view: Forward, target: Target) -> int:
@@ -94,7 +102,9 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     if max(view.ic, view.oc) > 1:
         permute = next((p for p in target.permutes if p[:2] == (view.dtype.itemsize, lanes)), None)
         if permute is None:
-            raise Skip(f"needs an instruction that permutes {lanes} lanes of {view.desc.src.dtype}")
+            raise Skip(
+                f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
+            )
     spec = DepthwiseSpec(
         line=choose_line(view, view.w, target, lanes, _MOST_ROWS),
         ic=view.ic,
@@ -103,6 +113,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         permute=permute,
         deep=view.d.kernel > 1,
         masked=view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes,
+        src=view.src_dtype,
         epilogue=view.epilogue,
     )
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
@@ -111,8 +122,9 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     ideal, loads, tiles = spec.line.counts(view.w)
     cycles = price(
         depthwise_call=1,
-        depthwise_product=lines * ideal,
-        depthwise_load=(lines * loads + vectors) * (target.masked_move_cost if spec.masked else 1),
+        depthwise_product=lines * ideal * slowness(view.dtype),
+        depthwise_load=(lines * loads + vectors)
+        * (target.masked_cost(view.src_dtype.itemsize) if spec.masked else 1),
         depthwise_line=(lines + vectors) * tiles,
         depthwise_far_line=far_lines(view.data_bytes, target),
         packed_line=packed_lines(view, layout),
@@ -160,15 +172,12 @@ def _schedule(
     view: Forward, spec: DepthwiseSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
     units = list_units(view, spec.groups)
-    phases, rows, values = view.w.phases, spec.line.acc.rows, view.desc.attributes.values
-    sweep = Call(
-        spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, _sources(spec), values)
-    )
+    phases, rows = view.w.phases, spec.line.acc.rows
+    sweep = Call(spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, _sources(spec)))
     threads = engine.threads_for(cycles)
     grid = _grid(view, spec.line, len(units), engine.target, threads)
     call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, False, grid))
     weights, before = pack_first(view, layout, engine)
     scratch_bytes = rows * engine.target.vector_bytes
-    step = Step(call, grid.items, threads, scratch_bytes, pointers(view.desc, weights))
-    padding = zero_padding_steps(view.desc.dst, DST, engine)
-    return Schedule([*before.steps, step, *padding], before.shared_bytes)
+    step = Step(call, grid.items, threads, scratch_bytes, [])
+    return forward_schedule(view.desc, engine, step, weights, before)

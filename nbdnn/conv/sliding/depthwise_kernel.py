@@ -53,9 +53,9 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
-        d, h, w, table, values = plan.d, plan.h, plan.w, plan.units, plan.values
+        d, h, w, listed = plan.d, plan.h, plan.w, plan.units
         src_d, src_h, src_w = (
             d.dilation * plan.src.d,
             h.dilation * plan.src.h,
@@ -82,7 +82,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                         valid = in_range(iw, w.dilation, UNBOUNDED, w.src)
                         inputs, results = src_row + iw * plan.src.w, dst_row + ow * plan.dst.w
                         for index in range(units[0], units[1]):
-                            unit, sums = table[index], start(pieces)
+                            unit, sums = listed[index], start(pieces)
                             mask = tile.lane_mask(vector, 0, unit.groups * ic)
                             for b in range(ic):
                                 context = mask, tile.load(numbers, sources + b * lanes)
@@ -105,7 +105,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                             rows = tile.strided(shape, results + unit.dst, dst_w, live)
                             count, total = if_masked(spec, unit.groups * oc), finish(sums, pieces)
                             store_channel_lanes(
-                                epilogue, values, total, bias + unit.channel, rows, count, live
+                                epilogue, table, unit.channel, total, rows, count, live
                             )
 
-    return sweep_entry(sweep, DepthwisePlan, spec.line)
+    return sweep_entry(sweep, DepthwisePlan, spec.line, spec.src, epilogue.dst)

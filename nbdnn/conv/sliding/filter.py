@@ -11,14 +11,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
 from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import GROUP, IC, OC, Addressing, Forward, forward_view, pointers
+from nbdnn.conv.forward import GROUP, IC, OC, Addressing, Forward, forward_schedule, forward_view
 from nbdnn.conv.parts.boxes import Cut, Grid
 from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.memory import LINE_BYTES
@@ -36,6 +39,7 @@ class FilterSpec(Spec):
     factory = "nbdnn.conv.sliding.filter_kernel:filter_kernel"
     line: Line
     interleaved: int
+    src: np.dtype
     epilogue: EpilogueSpec
 
 
@@ -48,7 +52,6 @@ class FilterPlan(NamedTuple):
     oc: int
     src: Addressing
     dst: Addressing
-    values: list[float]
 
 
 def _interleaved(view: Forward, lanes: int) -> int:
@@ -70,7 +73,10 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     lanes = target.lanes(view.dtype.itemsize)
     interleaved = _interleaved(view, lanes)
     spec = FilterSpec(
-        choose_line(view, view.h, target, lanes, _MOST_ROWS), interleaved, view.epilogue
+        choose_line(view, view.h, target, lanes, _MOST_ROWS),
+        interleaved,
+        view.src_dtype,
+        view.epilogue,
     )
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, interleaved))
     rows = view.pixels // view.w.dst * view.groups * view.oc // interleaved
@@ -83,8 +89,8 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     cycles = price(
         filter_call=1,
         filter_spilled=lines * loads * crowding * min(1, view.data_bytes / target.l2_bytes / 4),
-        filter_product=lines * ideal,
-        filter_load=(lines * loads + vectors) * target.masked_move_cost,
+        filter_product=lines * ideal * slowness(view.dtype),
+        filter_load=(lines * loads + vectors) * target.masked_cost(view.src_dtype.itemsize),
         filter_line=lines * tiles,
         filter_result=vectors,
         filter_tile=vectors * tiles,
@@ -96,7 +102,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
 
 
 def _rows(view: Forward, spec: FilterSpec) -> int:
-    collide = view.src.h * view.h.dilation * view.dtype.itemsize % _PAGE_BYTES == 0
+    collide = view.src.h * view.h.dilation * view.src_dtype.itemsize % _PAGE_BYTES == 0
     return min(spec.line.acc.rows, _ROWS_IN_ONE_SET) if collide else spec.line.acc.rows
 
 
@@ -123,12 +129,12 @@ def _grid(view: Forward, spec: FilterSpec, threads: int) -> Grid:
 def _schedule(
     view: Forward, spec: FilterSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
-    phases, rows, values = view.h.phases, _rows(view, spec), view.desc.attributes.values
-    sweep = Call(spec, FilterPlan(*view.axes, phases, view.ic, view.oc, view.src, view.dst, values))
+    phases, rows = view.h.phases, _rows(view, spec)
+    sweep = Call(spec, FilterPlan(*view.axes, phases, view.ic, view.oc, view.src, view.dst))
     threads = engine.threads_for(cycles)
     grid = _grid(view, spec, threads)
     call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, True, grid))
     weights, before = pack_first(view, layout, engine)
     scratch_bytes = spec.line.acc.rows * engine.target.vector_bytes
-    step = Step(call, grid.items, threads, scratch_bytes, pointers(view.desc, weights))
-    return Schedule([*before.steps, step], before.shared_bytes)
+    step = Step(call, grid.items, threads, scratch_bytes, [])
+    return forward_schedule(view.desc, engine, step, weights, before)

@@ -62,7 +62,7 @@ def filter_kernel(spec: FilterSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         d, h, w = plan.d, plan.h, plan.w
         for n in range(box[0][0], box[0][1]):
@@ -87,13 +87,13 @@ def filter_kernel(spec: FilterSpec) -> Entry:
                             count = least(pixels, box[3][1] - ow) * interleaved
                             store_pixel_lanes(
                                 epilogue,
-                                plan.values,
+                                table,
+                                channel,
                                 total,
-                                bias + channel,
                                 pattern,
                                 rows,
                                 count,
                                 live,
                             )
 
-    return sweep_entry(sweep, FilterPlan, spec.line)
+    return sweep_entry(sweep, FilterPlan, spec.line, spec.src, epilogue.dst)

@@ -9,6 +9,7 @@ from nbdnn.conv.forward import Forward
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Grid
 from nbdnn.dispatch.offer import Skip
+from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import MOST_BITS, Shape, Static
@@ -38,7 +39,11 @@ class Line(Static):
 
 
 def choose_line(view: Forward, axis: Axis, target: Target, lanes: int, most_rows: int) -> Line:
-    terms, piece = view.ic * view.taps, product.piece_steps(view.dtype)
+    # Integer sums are exact in any order.
+    terms, piece = (
+        view.ic * view.taps * is_float(view.desc.arithmetic.sums),
+        product.piece_steps(view.dtype),
+    )
     if terms > piece * product.MOST_NARROW_PIECES // 2:
         raise Skip(f"is not accurate enough for sums of {terms} terms")
     # Half the registers hold sums, one the input, and the rest may hold taps.
@@ -51,7 +56,7 @@ def choose_line(view: Forward, axis: Axis, target: Target, lanes: int, most_rows
 
 
 class CoverPlan(NamedTuple):
-    """`sweep` is called as `(live, outputs, box, units, scratch, src, weights, dst, bias)`.
+    """`sweep` is called as `(live, outputs, box, units, scratch, src, weights, dst, table)`.
 
     It takes tiles of `live` outputs, `phases` apart, from the range `outputs` of the sliding axis.
     """

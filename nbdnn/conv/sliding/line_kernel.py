@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from nbdnn.conv.parts.boxes_kernel import Range, locate
 from nbdnn.conv.parts.product import piece_steps
 from nbdnn.conv.sliding.line import CoverPlan, CoverSpec, Line
@@ -21,8 +23,9 @@ UNBOUNDED = 1 << 62
 _SPAN = (int, int)
 
 
-def sweep_entry(sweep: Any, plan: type, line: Line) -> Entry:
-    arguments = plan, int, _SPAN, (_SPAN,) * 4, _SPAN, *[line.acc.dtype] * 5
+def sweep_entry(sweep: Any, plan: type, line: Line, src: np.dtype, dst: np.dtype) -> Entry:
+    data = line.acc.dtype
+    arguments = plan, int, _SPAN, (_SPAN,) * 4, _SPAN, data, src, data, dst, WORD
     return Entry(sweep, arguments, variants=line.acc.rows)
 
 
@@ -113,7 +116,7 @@ def cover(
     src: Pointer,
     weights: Pointer,
     dst: Pointer,
-    bias: Pointer,
+    table: Pointer,
 ) -> None:
     """Cut each phase of a box's sliding axis into tiles as even as can be."""
     box, units = locate(plan.grid, item)
@@ -123,8 +126,8 @@ def cover(
         live, longer = divide(outputs, ceil_divide(outputs, plan.rows))
         middle = first + longer * (live + 1) * plan.phases
         if longer:
-            plan.sweep(live + 1, (first, middle), box, units, scratch, src, weights, dst, bias)
-        plan.sweep(live, (middle, stop), box, units, scratch, src, weights, dst, bias)
+            plan.sweep(live + 1, (first, middle), box, units, scratch, src, weights, dst, table)
+        plan.sweep(live, (middle, stop), box, units, scratch, src, weights, dst, table)
 
 
 def cover_kernel(spec: CoverSpec) -> Entry:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from nbdnn.conv.parts.boxes_kernel import Range, locate
 from nbdnn.conv.parts.planes_kernel import stage_planes
-from nbdnn.conv.parts.product import Output, Pixels, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows, stream
+from nbdnn.conv.parts.product import Pixels, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere, stream
 from nbdnn.conv.parts.staging import RowMove
 from nbdnn.conv.parts.staging_kernel import move_row
 from nbdnn.conv.width.plan import FinishPlan, FinishSpec, WidthPlan, WidthSpec
 from nbdnn.eltwise.epilogue import store_channel_rows
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.record_types import Table, view
+from nbdnn.runtime.record_types import BYTES, WORDS, Table, address_of, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import ceil_divide, divide, least
 from nbdnn.simd.values import WORD, Pointer
@@ -22,25 +24,27 @@ def finish_kernel(spec: FinishSpec) -> Entry:
 
     @njit
     def finish(
-        plan: FinishPlan, sums: Pointer, dst: Pointer, bias: Pointer, channels: int, size: Range
+        plan: FinishPlan, sums: Pointer, dst: Pointer, table: Pointer, channels: Range, size: Range
     ) -> None:
         """Take planes of sums through the epilogue to planes with contiguous rows."""
         height, width = size
-        whole, values = width & -lanes, plan.values
-        for channel in range(channels):
-            row, out = sums + channel * plan.sums_channel, dst + channel * plan.dst_channel
+        whole = width & -lanes
+        for channel in range(channels[0], channels[1]):
+            row, out = sums, dst
             for _ in range(height):
                 for w in range(0, whole, lanes):
-                    store_channel_rows(epilogue, values, tile.load(vector, row + w), bias, out + w)
+                    store_channel_rows(
+                        epilogue, table, channel, tile.load(vector, row + w), out + w
+                    )
                 if whole < width:
                     rest = tile.load(vector, row + whole)
-                    store_channel_rows(epilogue, values, rest, bias, out + whole, width - whole)
+                    store_channel_rows(epilogue, table, channel, rest, out + whole, width - whole)
                 row += plan.sums_row
                 out += plan.dst_row
-            bias += 1
+            sums += plan.sums_channel
+            dst += plan.dst_channel
 
-    data = epilogue.dtype
-    return Entry(finish, (FinishPlan, vector.dtype, data, data, int, (int, int)))
+    return Entry(finish, (FinishPlan, vector.dtype, epilogue.dst, WORD, (int, int), (int, int)))
 
 
 @njit
@@ -50,23 +54,48 @@ def exchange(
     outward: bool,
     planes: Pointer,
     dst: Pointer,
+    itemsize: int,
     channels: Range,
     size: Range,
 ) -> None:
-    """Move rows of results from planes out to dst, or old ones in."""
+    """Move rows of results from planes out to dst, or an operand's in. Pointers are to bytes."""
     channel, stop = channels
     while channel < stop:
         block, within = divide(channel, plan.dst.block)
         count = least(plan.dst.block - within, stop - channel)
         for h in range(size[0]):
-            inner = planes + h * plan.planes.staging.staged.h
-            outer = dst + block * plan.dst.block_stride + within * plan.dst.c + h * plan.dst.h
+            inner = planes + h * plan.planes.staging.staged.h * itemsize
+            outer = (
+                dst
+                + (block * plan.dst.block_stride + within * plan.dst.c + h * plan.dst.h) * itemsize
+            )
             move_row(row, inner if outward else outer, outer if outward else inner, count, size[1])
         channel += count
-        planes += count * plan.sums_pitch
+        planes += count * plan.sums_pitch * itemsize
+
+
+@njit
+def bring_operands(
+    plan: WidthPlan, scratch: Pointer, table: Pointer, offset: int, channels: Range, size: Range
+) -> Any:
+    """Returns a table that leads the epilogue to the planes, in place of dst and the like."""
+    local = view(WORDS, scratch, plan.tables.table)
+    for slot in range(plan.slots):
+        local[slot] = table[slot]
+    local[0] = address_of(scratch) + plan.tables.planes
+    for index in range(len(plan.inward)):
+        operand = plan.inward[index]
+        planes, given = (
+            view(BYTES, scratch, operand.planes),
+            view(BYTES, table[operand.slot], offset * operand.itemsize),
+        )
+        exchange(plan, operand.row, False, planes, given, operand.itemsize, channels, size)
+        local[operand.slot] = address_of(planes)
+    return local
 
 
 def width_kernel(spec: WidthSpec) -> Entry:
+    itemsize = spec.dst.itemsize
     vector, data, totals = spec.vector, Table(spec.vector.dtype), Table(spec.sums_dtype)
 
     @njit
@@ -77,13 +106,10 @@ def width_kernel(spec: WidthSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         staged, layout = view(data, scratch, plan.tables.staged), plan.planes.staging.staged
-        sums, planes = (
-            view(totals, scratch, plan.tables.sums),
-            view(data, scratch, plan.tables.planes),
-        )
+        sums = view(totals, scratch, plan.tables.sums)
         box, groups = locate(plan.grid, item)
         (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
         size, channels = (h1 - h0, w1 - w0), (groups[0] * plan.oc, groups[1] * plan.oc)
@@ -106,14 +132,25 @@ def width_kernel(spec: WidthSpec) -> Entry:
                         Terms(inputs, plan.runs, len(plan.runs), tiles),
                         Sums(sums + index * plan.oc * plan.sums_pitch, 0),
                         stream(inputs, 0),
-                        Output(0, dst, plan.weights_rows, bias),
+                        nowhere(dst),
                     )
-                out = dst + n * plan.dst.n + d * plan.dst.d + h0 * plan.dst.h + w0 * plan.dst.w
-                if plan.reads_dst:
-                    exchange(plan, plan.from_dst, False, planes, out, channels, size)
-                results = planes if plan.through_planes else out + channels[0] * plan.dst.c
-                plan.finish(sums, results, bias + channels[0], channels[1] - channels[0], size)
+                offset = n * plan.dst.n + d * plan.dst.d + h0 * plan.dst.h + w0 * plan.dst.w
                 if plan.through_planes:
-                    exchange(plan, plan.to_dst, True, planes, out, channels, size)
+                    planes, out = (
+                        view(BYTES, scratch, plan.tables.planes),
+                        view(BYTES, dst + offset, 0),
+                    )
+                    plan.finish(
+                        sums,
+                        planes,
+                        bring_operands(plan, scratch, table, offset, channels, size),
+                        channels,
+                        size,
+                    )
+                    exchange(plan, plan.to_dst, True, planes, out, itemsize, channels, size)
+                else:
+                    plan.finish(
+                        sums, dst + offset + channels[0] * plan.dst.c, table, channels, size
+                    )
 
-    return Entry(convolve, (WidthPlan, int, WORD, *[vector.dtype] * 4))
+    return Entry(convolve, (WidthPlan, int, WORD, spec.src, vector.dtype, spec.dst, WORD))

@@ -13,15 +13,13 @@ import numpy as np
 from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import (
-    DST,
     GROUP,
     IC,
     OC,
     Addressing,
     Forward,
-    data_ref,
+    forward_schedule,
     forward_view,
-    pointers,
 )
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
@@ -35,10 +33,10 @@ from nbdnn.conv.parts.staging import (
     row_move_cycles,
 )
 from nbdnn.dispatch.offer import Offer, Skip
-from nbdnn.eltwise.attributes import EpilogueSpec
+from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.reorder_plan import zero_padding_steps
+from nbdnn.layouts.moves import Types
 from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import Layout, odd_lines
@@ -62,6 +60,16 @@ class Tables(NamedTuple):
     staged: int
     sums: int
     planes: int
+    table: int
+
+
+class Inward(NamedTuple):
+    """An operand that lies as dst does, and so must be brought to planes of its own."""
+
+    slot: int
+    itemsize: int
+    planes: int  # where in scratch, in bytes
+    row: RowMove
 
 
 class WidthPlan(NamedTuple):
@@ -78,8 +86,8 @@ class WidthPlan(NamedTuple):
     finish: Call
     # Unless dst's rows are contiguous, results pass through planes in scratch.
     through_planes: bool
-    reads_dst: bool
-    from_dst: RowMove
+    inward: list[Inward]
+    slots: int  # of the epilogue's table
     to_dst: RowMove
     tables: Tables
     grid: Grid
@@ -90,6 +98,8 @@ class WidthSpec(Spec):
     factory = "nbdnn.conv.width.kernel:width_kernel"
     vector: Shape
     sums_dtype: np.dtype
+    src: np.dtype
+    dst: np.dtype
 
 
 class FinishPlan(NamedTuple):
@@ -97,7 +107,6 @@ class FinishPlan(NamedTuple):
     sums_row: int
     dst_channel: int
     dst_row: int
-    values: list[float]
 
 
 @dataclass(frozen=True)
@@ -107,9 +116,13 @@ class FinishSpec(Spec):
     epilogue: EpilogueSpec
 
 
+def _bits(dtype: np.dtype) -> Types:
+    return Types.of(dtype, dtype)
+
+
 def _tile(view: Forward, target: Target) -> Shape:
     rows = ceil_div(view.oc, ceil_div(view.oc, _MOST_ROWS))
-    spare = target.registers - 1 - (not target.fused_multiply_add)
+    spare = target.registers - 1 - (not product.is_fused(target, view.dtype))
     vectors = min(_MOST_VECTORS, spare // (rows + (rows > 1)))
     return Shape(view.dtype, rows, vectors, target.lanes(view.dtype.itemsize))
 
@@ -188,8 +201,12 @@ class Design:
             blocks = ceil_div(grid.units.longest * view.oc, view.dst.block)
             channels, pixels = self.outward_loops(self.flat_size)
             row = row_move_cycles(
-                view, target, channels._replace(size=channels.size // blocks), pixels
+                _bits(view.epilogue.dst),
+                target,
+                channels._replace(size=channels.size // blocks),
+                pixels,
             )
+            row *= 1 + len(view.epilogue.elementwise_operands)
             moves += slices * grid.units.parts * self.box.h * blocks * row
         results = (
             view.groups * view.oc * slices * self.box.h * (ceil_div(self.box.w, acc.lanes) + 1)
@@ -197,7 +214,7 @@ class Design:
         return price(
             width_call=1,
             cold_line=far_lines(layout.nbytes, target),
-            width_product=ideal,
+            width_product=ideal * product.slowness(view.dtype),
             width_load=tiles * terms * acc.vectors,
             product_tile=tiles,
             product_run=tiles * terms / max(view.ic, view.w.kernel / view.w.dense_stride),
@@ -218,7 +235,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     if (nbytes := design.staged_size * view.dtype.itemsize) > _MOST_STAGED_BYTES:
         raise Skip(f"needs a box's inputs to fit in {_MOST_STAGED_BYTES} bytes, got {nbytes}")
     layout = view.weights
-    if layout.is_any or layout.blocks:
+    if layout.is_any or layout.blocks or layout.numpy_dtype != view.dtype:
         layout = view.weights_layout((GROUP, OC, IC))
     cycles = design.cycles(layout)
     schedule = partial(_schedule, design, layout, engine, cycles)
@@ -248,7 +265,7 @@ def _runs(design: Design, weights: MemoryDesc) -> tuple[ProductPlan, list[Run]]:
         runs = [(*place(*first), ceil_div(w.kernel - first[3], apart)) for first in firsts]
     width = design.acc.width
     pitch = odd_lines(design.flat_size, view.dtype.itemsize)
-    plan = ProductPlan(*steps, pitch, product.NO_SCOUT, Batch(0, width, width), 0, [])
+    plan = ProductPlan(*steps, pitch, product.NO_SCOUT, Batch(0, width, width))
     return plan, product.in_pieces(runs, plan, view.dtype)
 
 
@@ -262,7 +279,7 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     pitch, channels = product_plan.sums_pitch, grid.units.longest * view.oc
 
     through_planes = design.through_planes
-    reads_dst = through_planes and view.desc.attributes.reads_dst
+    epilogue = view.epilogue
     nothing, to_dst = RowMove(NO_CALL, False), design.outward_loops(pitch)
     from_dst = Loop(channels, view.dst.c, pitch), Loop(design.box.w, view.dst.w, 1)
     finish_strides = (pitch, staged.h) if through_planes else (view.dst.c, view.dst.h)
@@ -272,8 +289,18 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     tables = Tables(
         staged=scratch.reserve(design.staged_size * itemsize),
         sums=scratch.reserve((channels * pitch + acc.lanes) * sums_dtype.itemsize),
-        planes=scratch.reserve(through_planes * channels * pitch * itemsize),
+        planes=scratch.reserve(through_planes * channels * pitch * epilogue.dst.itemsize),
+        table=scratch.reserve_table(int, epilogue.slots),
     )
+    inward = [
+        Inward(
+            slot,
+            dtype.itemsize,
+            scratch.reserve(channels * pitch * dtype.itemsize),
+            row_move(_bits(dtype), target, *from_dst),
+        )
+        for slot, _, dtype in epilogue.elementwise_operands * through_planes
+    ]
     plan = WidthPlan(
         ic=view.ic,
         oc=view.oc,
@@ -287,19 +314,16 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
         dst=view.dst,
         finish=Call(
             FinishSpec(Shape(sums_dtype, 1, 1, acc.lanes), view.epilogue),
-            FinishPlan(pitch, staged.h, *finish_strides, view.desc.attributes.values),
+            FinishPlan(pitch, staged.h, *finish_strides),
         ),
         through_planes=through_planes,
-        reads_dst=reads_dst,
-        from_dst=row_move(view, target, *from_dst) if reads_dst else nothing,
-        to_dst=row_move(view, target, *to_dst) if through_planes else nothing,
+        inward=inward,
+        slots=epilogue.slots,
+        to_dst=row_move(_bits(epilogue.dst), target, *to_dst) if through_planes else nothing,
         tables=tables,
         grid=grid,
     )
     weights, before = pack_first(view, layout, engine)
-    refs = pointers(view.desc, data_ref(weights, layout))
-    step = Step(
-        Call(WidthSpec(vector, sums_dtype), plan), grid.items, threads, scratch.nbytes, refs
-    )
-    padding = zero_padding_steps(view.desc.dst, DST, engine)
-    return Schedule([*before.steps, step, *padding], before.shared_bytes)
+    call = Call(WidthSpec(vector, sums_dtype, view.src_dtype, epilogue.dst), plan)
+    step = Step(call, grid.items, threads, scratch.nbytes, [])
+    return forward_schedule(view.desc, engine, step, layout.first_element(weights), before)

@@ -7,7 +7,7 @@ from math import prod
 from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.packing import packed_lines
-from nbdnn.conv.parts.staging import row_move_cycles
+from nbdnn.conv.parts.staging import row_move_cycles, staging_types
 from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.design import Design
 from nbdnn.layouts.boxes import Loop
@@ -26,7 +26,7 @@ def staging_cycles(design: Design) -> float:
     span = min(design.strip_span, view.w.src)
     channels = min(view.ic, view.src.block)
     loops = Loop(channels, view.src.c, 1), Loop(span, design.staging_steps.w * view.src.w, pitch)
-    row = row_move_cycles(view, design.target, *loops) * view.ic / channels
+    row = row_move_cycles(staging_types(view), design.target, *loops) * view.ic / channels
     row += design.strip_span * pitch / design.lanes * (1 - inside)
     return strips * (1 - inside * design.reads_in_place) * d.span * h.span * row
 

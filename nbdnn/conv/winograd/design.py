@@ -15,6 +15,7 @@ from nbdnn.conv.winograd.scheme import Scheme, best_scheme
 from nbdnn.conv.winograd.transform import MOST_WINDOWS, Schemes
 from nbdnn.conv.winograd.weights import Derived
 from nbdnn.dispatch.offer import Skip
+from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.runtime.lazy import lazy
@@ -89,8 +90,8 @@ class Design:
 
     @classmethod
     def of(cls, view: Forward, target: Target, outputs: int) -> Design:
-        if view.dtype.kind != "f":
-            raise Skip(f"needs floats, got {view.desc.src.dtype}")
+        if not is_float(view.desc.arithmetic.sums):
+            raise Skip("needs floats, since integer sums must be exact")
         if view.ic * view.taps > _MOST_TERMS:
             raise Skip(f"is accurate to {_MOST_TERMS} terms a sum, got {view.ic * view.taps}")
         return cls(view, target, _schemes(view.axes, outputs))

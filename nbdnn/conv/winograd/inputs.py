@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from math import ceil, prod
 from typing import Literal
 
@@ -70,6 +71,8 @@ def make_inputs(
         design.schemes[0].span * tile.d,
     )
     spec = TransformSpec(operand, schemes, view.dtype, design.lanes)
+    converts = design.reads_in_place and view.src_dtype != view.dtype
+    in_place = replace(spec, narrow_src=view.src_dtype) if converts else spec
     checked = probes(schemes) if operand == "inputs" else [Probe(0, 0, 0, 0)]
     whole_blocks = pitch >= view.ic or not view.desc.src.blocks or pitch % src.block == 0
     return Inputs(
@@ -87,7 +90,7 @@ def make_inputs(
         staged_size=staged_size,
         staged_tile=pitch * (1 if design.across_phases else schemes[2].outputs * w.dense_stride),
         staged_column=tile.w,
-        from_src=Call(spec, TransformPlan(in_src, in_v, checked)),
+        from_src=Call(in_place, TransformPlan(in_src, in_v, checked)),
         from_staged=Call(spec, TransformPlan(tile, in_v, checked)),
         v_tile=v_tile,
         v_point=pitch,
@@ -113,5 +116,5 @@ def make_sweeps(design: Design, tiles: int, steps: float) -> list[Sweep]:
         per_tile = tensor.nbytes // design.tiles
         leads = (n * s * a.dilation for n, s, a in zip(reach, strides[-3:], view.axes) if n > 1)
         step = min(LINE_BYTES, ceil(per_tile / steps))
-        sweeps.append(Sweep(next(leads, 0) * view.dtype.itemsize, per_tile, step))
+        sweeps.append(Sweep(next(leads, 0) * tensor.numpy_dtype.itemsize, per_tile, step))
     return sweeps

@@ -10,7 +10,7 @@ from nbdnn.conv.winograd.records import Inputs, Strip, Tiling
 from nbdnn.conv.winograd.strips_kernel import is_inner, wanted_windows, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import njit
-from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.runtime.record_types import BYTES, WORDS, Table, address_of, view
 from nbdnn.simd.index import divide
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import Pointer
@@ -20,7 +20,7 @@ STRIPS = Table(Strip)
 
 def input_functions(vector: Shape) -> tuple[Any, Any]:
     """Functions that stage some tiles of a strip, and that transform a block of strips."""
-    data = Table(vector.dtype)
+    data, itemsize = Table(vector.dtype), vector.dtype.itemsize
 
     @njit
     def stage_tiles(
@@ -74,13 +74,15 @@ def input_functions(vector: Shape) -> tuple[Any, Any]:
             if in_place and is_inside(inputs.staging, origin, extent):
                 transform = inputs.from_src
                 step = tiling.tile_step * tiling.w.axis.stride * layout.w
-                pixels = image + block * layout.block_stride + within + origin[0] * layout.d
-                pixels += origin[1] * layout.h + origin[2] * layout.w
+                first = image + block * layout.block_stride + within + origin[0] * layout.d
+                first += origin[1] * layout.h + origin[2] * layout.w
+                pixels, step = view(BYTES, first, 0), address_of(first + step) - address_of(first)
             else:
-                transform, step = inputs.from_staged, inputs.staged_tile
-                pixels = stage_tiles(
+                transform, step = inputs.from_staged, inputs.staged_tile * itemsize
+                staged = stage_tiles(
                     tiling, inputs, scratch, image, channels, (origin, extent), strip.tiles
                 )
+                pixels = view(BYTES, staged, 0)
             inner_row = is_inner(tiling.d, strip.d) & is_inner(tiling.h, strip.h)
             for index in range(strip.tiles):
                 tile = strip.first_tile + index

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from nbdnn.conv.parts.boxes_kernel import take_part
-from nbdnn.conv.parts.product import Ahead, Output, Pixels, Run, Sums, Terms
-from nbdnn.conv.parts.product_kernel import multiply_rows, stream
+from nbdnn.conv.parts.product import Ahead, Pixels, Run, Sums, Terms
+from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere, stream
 from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
 from nbdnn.conv.winograd.records import Sweep, WinogradPlan, WinogradSpec
 from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, window
@@ -38,7 +38,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         v, m = view(data, scratch, plan.inputs.v), view(data, scratch, tables.m)
         v_rows, planes = products.v_rows, view(data, scratch, plan.inputs.planes)
         u_size, per_call = products.points * source.point_stride, products.points_per_call
-        nowhere = Output(0, m, v_rows, m)
+        unwanted = nowhere(m)
         # A prepared U gives each point all its chunks at once; otherwise they come one by one.
         together = 1 if source.on_the_fly else source.chunks
         for chunk in range(0, source.chunks, together):
@@ -58,7 +58,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                     Terms(here, view(RUNS, products.runs, 0) + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
                     ahead,
-                    nowhere,
+                    unwanted,
                 )
 
     @njit
@@ -69,7 +69,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         src: Pointer,
         weights: Pointer,
         dst: Pointer,
-        bias: Pointer,
+        table: Pointer,
     ) -> None:
         tables, source, fallback = plan.tables, plan.weights, plan.fallback
         strip, diverted = (
@@ -129,7 +129,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                         Terms(packed, fallback.runs, len(fallback.runs), 1),
                         Sums(sums, 0),
                         stream(packed, 0),
-                        Output(0, m, dst_rows, m),
+                        nowhere(m),
                     )
                 else:
                     points = m + tile * plan.products.m_tile
@@ -144,8 +144,8 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 out = dst + strip.n * plan.tiling.dst.n + strip.d * plan.tiling.dst.d
                 out += strip.h * plan.tiling.dst.h + strip.w * plan.tiling.dst.w
                 plan.store(
-                    strip_sums, sums_rows, dst_rows, pixels, channel, stop_channel, out, bias
+                    strip_sums, sums_rows, dst_rows, pixels, channel, stop_channel, out, table
                 )
             strip += 1
 
-    return Entry(convolve, (WinogradPlan, int, WORD, *[vector.dtype] * 4))
+    return Entry(convolve, (WinogradPlan, int, WORD, spec.src, vector.dtype, spec.dst, WORD))

@@ -7,7 +7,7 @@ from itertools import product as combinations
 from math import prod
 
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import forward_view, pointers
+from nbdnn.conv.forward import forward_schedule, forward_view
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.packing import Panels, pack_first
@@ -72,8 +72,6 @@ def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
         sums_pitch=m_tile,
         scout=product.NO_SCOUT,
         batch=Batch(inputs.v_point, design.derived.point_stride, m_point),
-        dst_block_stride=0,
-        values=[],
     )
     runs = [
         Run(
@@ -116,7 +114,7 @@ def _fallback(schemes: Schemes, panels: Panels, staged: Strides) -> Fallback:
         for first in range(0, ic, panels.chunk_ic)
         for index, tap in enumerate(taps)
     )
-    plan = ProductPlan(acc.fold, acc.width, acc.unfolded.width, product.NO_SCOUT, Batch(), 0, [])
+    plan = ProductPlan(acc.fold, acc.width, acc.unfolded.width, product.NO_SCOUT, Batch())
     return Fallback(
         product.make_product(ProductSpec(acc, acc.dtype), plan),
         [offset(*output) for output in outputs],
@@ -202,7 +200,9 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         tables=_tables(design, tiles, products, scratch),
     )
     weights, before = pack_first(view, design.layout, engine)
-    call = Call(WinogradSpec(Shape(view.dtype, 1, 1, design.lanes)), plan)
+    call = Call(
+        WinogradSpec(Shape(view.dtype, 1, 1, design.lanes), view.src_dtype, view.epilogue.dst), plan
+    )
     items = view.groups * tiling.blocks.parts * design.panels.per_group
-    step = Step(call, items, threads, scratch.nbytes, pointers(view.desc, weights))
-    return Schedule([*before.steps, step], before.shared_bytes)
+    step = Step(call, items, threads, scratch.nbytes, [])
+    return forward_schedule(view.desc, engine, step, weights, before)

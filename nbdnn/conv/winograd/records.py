@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from nbdnn.conv.forward import Addressing
 from nbdnn.conv.parts.boxes import Cut
 from nbdnn.conv.parts.product import Product, Run
@@ -140,3 +142,5 @@ class WinogradPlan(NamedTuple):
 class WinogradSpec(Spec):
     factory = "nbdnn.conv.winograd.kernel:winograd_kernel"
     vector: Shape
+    src: np.dtype
+    dst: np.dtype

@@ -64,6 +64,7 @@ class TransformSpec(Spec):
     schemes: Schemes
     dtype: np.dtype
     lanes: int
+    narrow_src: np.dtype | None = None
 
 
 def dense_strides(sizes: tuple[int, ...], pitch: int, channels: int) -> Strides:

@@ -159,4 +159,14 @@ def transform_kernel(spec: TransformSpec) -> Entry:
         return 0
 
     data = spec.dtype
-    return Entry(transform, (TransformPlan, data, data, int, data, Guard(data, data, int, data)))
+    return Entry(
+        transform,
+        (
+            TransformPlan,
+            data if spec.narrow_src is None else spec.narrow_src,
+            data,
+            int,
+            data,
+            Guard(data, data, int, data),
+        ),
+    )

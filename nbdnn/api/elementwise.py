@@ -1,0 +1,191 @@
+"""Activations and their gradients, as functions of arrays."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from nbdnn.api.extras import Values, check_zero_points, quantisers
+from nbdnn.api.operands import (
+    Binding,
+    Form,
+    Operand,
+    Result,
+    as_operand,
+    as_out,
+    described,
+    form_of,
+    setting,
+)
+from nbdnn.dispatch.cache import forgettable
+from nbdnn.dispatch.primitive import Primitive
+from nbdnn.dispatch.registry import search
+from nbdnn.eltwise.algorithms import parse_activation
+from nbdnn.eltwise.attributes import Attributes, mask_of, spelled
+from nbdnn.eltwise.desc import EltwiseDesc
+from nbdnn.layouts.dtypes import is_float, product_type, type_name
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.runtime.lazy import lazy
+from nbdnn.runtime.memory import kept_scratch
+from nbdnn.runtime.program import Engine, current_engine
+from nbdnn.runtime.shortcut import Shortcut
+
+_MOST_SHORTCUTS = 256
+
+
+class EltwiseCall:
+    """All checks and choices for one combination of forms. With a `diff_dst`, it is the gradient."""
+
+    def __init__(
+        self,
+        parameters: tuple[Any, ...],
+        dtype: str | None,
+        inputs: tuple[tuple[str, Form], ...],
+        out: Form | None,
+        engine: Engine,
+    ) -> None:
+        forms = dict(inputs)
+        given, (algorithm, alpha, beta) = described(forms["src"])[0], parameters
+        self.inputs = {name: Binding(form) for name, form in inputs}
+        masks: dict[str, Any] = {"scales": {}, "zero_points": {}}
+        if gradient := self.inputs.get("diff_dst"):
+            dtype = product_type(given.dtype, gradient.desc.dtype)
+            dtype = dtype if is_float(dtype) else "f64"
+        else:
+            for name, binding in [*self.inputs.items()][1:]:
+                role, _, kind = name.partition("_")
+                masks[kind + "s"][role] = mask_of(spelled(name), binding.desc.shape, given.shape)
+        made = MemoryDesc(given.shape, dtype or given.dtype, given.tag)
+        self.result = Result(made, out, isinstance(forms["src"], MemoryDesc))
+        request = EltwiseDesc(
+            "backward" if gradient else "forward",
+            algorithm,
+            self.inputs["src"].desc,
+            self.result.desc,
+            diff_dst=gradient.desc if gradient else None,
+            alpha=alpha,
+            beta=beta,
+            attributes=Attributes(**masks),
+        )
+        self.types = {"src": given.dtype, "dst": made.dtype}
+        self.search = search(request, engine)
+        self.shortcut: Shortcut | None = None
+
+    @lazy
+    def primitive(self) -> Primitive:
+        return self.search.best.create()
+
+    def run(self, inputs: dict[str, Operand], out: Operand | None) -> Operand:
+        check_zero_points(inputs, self.types)
+        result = self.result.prepare(out)
+        buffers = [binding.buffer(inputs[name]) for name, binding in self.inputs.items()]
+        self.result.compute(self.primitive, buffers, result, out is None)
+        return result
+
+    def learn_shortcut(self, arrays: tuple[Any, ...]) -> bool:
+        """Given the input, the result and any diff_dst of a call that has run."""
+        bindings, program = (*self.inputs.values(), self.result), self.primitive.program
+        if (
+            program
+            and all(type(a) is np.ndarray for a in arrays)
+            and all(b.is_plain for b in bindings)
+        ):
+            alike = all(
+                a.strides == arrays[1].strides and a.itemsize == arrays[1].itemsize for a in arrays
+            )
+            self.shortcut = self.shortcut or Shortcut(
+                program, arrays, (0, 2)[: len(arrays) - 1], 1, alike
+            )
+        return self.shortcut is not None
+
+
+_call = forgettable(lru_cache(maxsize=256)(EltwiseCall))
+_latest: dict[tuple[Any, ...], EltwiseCall] = {}
+
+
+def plan_elementwise(
+    parameters: tuple[Any, ...], dtype: Any, given: dict[str, Any], out: Any
+) -> tuple[EltwiseCall, dict[str, Operand], Operand | None]:
+    inputs = {name: as_operand(value, name) for name, value in given.items()}
+    activation, out = parse_activation(*parameters), None if out is None else as_out(out)
+    forms = tuple((name, form_of(each)) for name, each in inputs.items())
+    dtype, out_form = (
+        None if dtype is None else type_name(dtype),
+        None if out is None else form_of(out),
+    )
+    return (
+        _call((parameters[0], *activation[1:3]), dtype, forms, out_form, current_engine()),
+        inputs,
+        out,
+    )
+
+
+def _run(
+    parameters: tuple[Any, ...], dtype: Any, src: Any, others: dict[str, Any], out: Any
+) -> Any:
+    key = None
+    if type(src) is np.ndarray and dtype is None and others.keys() <= {"diff_dst"}:
+        # This much runs on every call, and a small array takes less than a microsecond itself.
+        key = parameters, src.shape, src.dtype, out is None, len(others), setting()
+        try:
+            call = _latest.get(key)
+        except TypeError:  # A parameter that is no key, such as an array.
+            call = key = None
+        if call and (shortcut := call.shortcut):
+            result = call.result.allocate() if out is None else out
+            if shortcut.attempt(
+                shortcut.words, (src, result, *others.values()), kept_scratch.buffer
+            ):
+                return result
+    call, inputs, target = plan_elementwise(parameters, dtype, {"src": src, **others}, out)
+    result = call.run(inputs, target)
+    if key and call.learn_shortcut((src, result, *others.values())):
+        if len(_latest) >= _MOST_SHORTCUTS:
+            _latest.clear()
+        _latest[key] = call
+    return result if out is None else out
+
+
+def elementwise(
+    src: Any,
+    algorithm: str,
+    *,
+    alpha: float | None = None,
+    beta: float | None = None,
+    scales: Values = None,
+    zero_points: Values = None,
+    dtype: DTypeLike | None = None,
+    out: Operand | None = None,
+) -> Any:
+    """Apply an activation to each element of an array of any shape, or of a `Tensor`.
+
+    Args:
+        algorithm: a name such as "relu", "gelu" or "silu".
+        alpha, beta: its parameters. The defaults are PyTorch's.
+        scales, zero_points: of "src" and "dst", which makes the result
+            f((src − zero) · scale) / scale + zero. Each is a number, or has src's rank.
+        dtype: the result's type, by default src's. To an integer it rounds and saturates.
+        out: where to write the result. It may be src.
+    """
+    quantised = scales is not None or zero_points is not None
+    others = quantisers(scales, zero_points, ("src", "dst")) if quantised else {}
+    return _run((algorithm, alpha, beta), dtype, src, others, out)
+
+
+def elementwise_backward(
+    diff_dst: Any,
+    src: Any,
+    algorithm: str,
+    *,
+    alpha: float | None = None,
+    beta: float | None = None,
+    out: Operand | None = None,
+) -> Any:
+    """The gradient of `elementwise`'s src, in the memory order of `src`.
+
+    If the algorithm's name ends in "_use_dst_for_bwd", pass the forward result in place of `src`.
+    """
+    return _run((algorithm, alpha, beta), None, src, {"diff_dst": diff_dst}, out)

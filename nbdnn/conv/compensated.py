@@ -1,0 +1,121 @@
+"""Integer convolution with a zero point, or a signed src, on kernels that take plain unsigned bytes.
+
+    Σ (src − zero) · wei  =  Σ src · wei  −  Σ zero · wei
+
+That holds at the borders too once the padding is written out as `zero`. The last sum is itself a
+convolution, of one window of zeros, and the epilogue takes it off. A signed src and its zero point
+are both moved up by 128 first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import resolve_data
+from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
+from nbdnn.conv.words import dot_for, layout_for_words
+from nbdnn.dispatch.offer import Offer, Skip
+from nbdnn.eltwise.attributes import Attributes
+from nbdnn.eltwise.chain import Link
+from nbdnn.eltwise.mapping import Map
+from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
+from nbdnn.layouts.window import Axis
+from nbdnn.runtime.memory import Layout
+from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
+
+_ZERO_POINT = "src_zero_point"
+_MOST_PADDING = 64  # times the size of src
+
+
+def _check(desc: ConvDesc) -> None:
+    if desc.arithmetic.sums != "s32" or desc.src.dtype not in ("s8", "u8"):
+        raise Skip("needs 8-bit integers")
+    if "weights_zero_point" in desc.arguments:
+        raise Skip("takes no zero point of the weights")
+    if desc.src.dtype == "u8" and _ZERO_POINT not in desc.arguments:
+        raise Skip("has nothing to make up for")
+    if 0 in (*desc.src.shape, *desc.dst.shape) or any(block.axis != 1 for block in desc.src.blocks):
+        raise Skip("needs elements, and a src that is blocked by channel at most")
+
+
+def _window_of_zeros(main: ConvDesc, zero: MemoryDesc, sums: MemoryDesc) -> ConvDesc:
+    axes = tuple(Axis(axis.kernel, 1, axis.kernel) for axis in main.problem.axes)
+    problem = replace(main.problem, mb=1, axes=axes)
+    return main.replace(
+        problem=problem,
+        src=zero.broadcast_to(problem.src_shape),
+        dst=sums.along(1, len(zero.shape)),
+        bias=None,
+        attributes=Attributes(),
+        operands=(),
+        arithmetic=main.arithmetic._replace(epilogue="s64"),
+    )
+
+
+def _parts(padded: MemoryDesc, axes: tuple[Axis, ...]) -> tuple[MemoryDesc, list[MemoryDesc]]:
+    """The image within a padded one, and the borders around it."""
+    borders = []
+    for index, axis in enumerate(axes, 2):
+        start, stop = max(axis.pad, 0), max(axis.pad, 0) + axis.src
+        borders += [padded.sliced(index, slice(start)), padded.sliced(index, slice(stop, None))]
+        padded = padded.sliced(index, slice(start, stop))
+    return padded, [border for border in borders if 0 not in border.shape]
+
+
+def offer(request: ConvDesc, engine: Engine) -> Offer:
+    desc = resolve_data(request)
+    _check(desc)
+    problem, src, rank = desc.problem, desc.src, len(desc.src.shape)
+    dot, shift = dot_for(desc, "u8", engine.target), 128.0 * (src.dtype == "s8")
+    in_words = dot and (problem.groups == 1 or problem.ic // problem.groups % dot.width == 0)
+    tag = layout_for_words(problem.ic, problem.groups, dot) if dot and in_words else "axb"
+    axes = tuple(
+        a._replace(src=a.src + max(a.pad, 0) + max(a.pad_right, 0), pad=min(a.pad, 0))
+        for a in problem.axes
+    )
+    padded_problem, sums = replace(problem, axes=axes), MemoryDesc((problem.oc,), "s32", "a")
+    padded, zero = (
+        MemoryDesc(shape, "u8", tag)
+        for shape in (padded_problem.src_shape, (1, problem.ic, *[1] * len(axes)))
+    )
+    if padded.size > max(_MOST_PADDING * src.size, 1 << 20):
+        raise Skip(f"needs padding of at most {_MOST_PADDING} times the size of src")
+    operands = (
+        *(entry for entry in desc.operands if entry[0] != _ZERO_POINT),
+        ("compensation", sums),
+    )
+    main = inner_search(
+        desc.replace(problem=padded_problem, src=padded, operands=operands), engine, *CONVERTERS
+    )
+    window = inner_search(_window_of_zeros(main.desc, zero, sums), engine, *CONVERTERS)
+
+    def schedule() -> Schedule:
+        shared, refs = Layout(max(pd.schedule.shared_bytes for pd in (main, window))), desc.refs
+        zero_ref, sums_ref = (Ref(SHARED, shared.reserve(tensor.nbytes)) for tensor in (zero, sums))
+        has_zero = _ZERO_POINT in refs  # If not, any byte will do to be multiplied by 0.
+        given = desc.arguments[_ZERO_POINT] if has_zero else MemoryDesc((1,), "u8", "a")
+        moving = Map(
+            given.along(1, rank).broadcast_to(zero.shape),
+            zero,
+            (Link("linear", (), (has_zero, shift)),),
+            "f32",
+            {},
+        )
+        steps = moving.steps(refs.get(_ZERO_POINT, zero_ref), zero_ref, refs, shared, engine)
+        steps += nested_steps(desc, window, {"src": zero_ref, "dst": sums_ref})
+        places = {"compensation": sums_ref}
+        if padded != src:
+            places["src"] = copy = Ref(SHARED, shared.reserve(padded.nbytes))
+            image, borders = _parts(padded, problem.axes)
+            for border in borders:
+                steps += reorder_steps(
+                    zero.broadcast_to(border.shape), border, zero_ref, copy, engine
+                )
+            moving = Map(src, image, (Link("linear", (), (1, shift)),) * bool(shift), "f32", {})
+            steps += moving.steps(refs["src"], copy, refs, shared, engine)
+        return Schedule(steps + nested_steps(desc, main, places), shared.nbytes)
+
+    cycles = main.cycles + window.cycles + (padded != src) * reorder_cycles(padded)
+    return Offer(desc.replace(weights=main.desc.weights), cycles, schedule=schedule, nested=(main,))

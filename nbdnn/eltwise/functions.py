@@ -1,0 +1,155 @@
+"""Elementary functions of f32 and f64 tiles, each good to about 2 ULP, subnormals included."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nbdnn.eltwise import polynomials
+from nbdnn.eltwise.polynomials import TAIL_CENTRE, TAIL_SCALE, fit
+from nbdnn.simd.lanewise import (
+    at_least,
+    at_most,
+    bits_of,
+    clamp,
+    float_of,
+    rounding_constant,
+    times_power_of_two,
+    where,
+)
+from nbdnn.simd.tile import multiply_add
+from nbdnn.simd.values import Tile
+
+LN2 = math.log(2)
+# ln 2 in two parts. The first is short, so that whole multiples of it are exact.
+_LN2_PARTS = {
+    4: (0.693145751953125, 1.428606820309417e-06),
+    8: (0.6931471803691238, 1.9082149292705877e-10),
+}
+
+
+class Limits(NamedTuple):
+    """For one type: the degree of each polynomial, and where functions reach their limits."""
+
+    exp_degree: int
+    log_degree: int
+    log1p_degree: int
+    tail_degree: int
+    exp_reach: float  # exp has overflowed or underflowed by here
+    one_reach: float  # 1 + exp(−this) is 1
+    tail_reach: float
+
+
+_LIMITS = {4: Limits(4, 2, 4, 8, 110.0, 20.0, 14.75), 8: Limits(10, 6, 10, 22, 760.0, 40.0, 38.9)}
+
+
+def limits(x: Tile) -> Limits:
+    return _LIMITS[x.shape.dtype.itemsize]
+
+
+def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
+    total = Tile.full(x.shape, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def _nearest(x: Tile, factor: Tile | float) -> Tile:
+    return multiply_add(x, factor, rounding_constant(x)) - rounding_constant(x)
+
+
+def _exp_parts(x: Tile, exact: bool) -> tuple[Tile, Tile]:
+    """x = n·ln 2 + r. If not `exact`, r errs by less than the last place of x."""
+    n = _nearest(x, 1 / LN2)
+    for part in _LN2_PARTS[x.shape.dtype.itemsize] if exact else (LN2,):
+        x = multiply_add(n, -part, x)
+    return n, x
+
+
+def _exp_coefficients(r: Tile) -> list[float]:
+    return fit(polynomials.exp_remainder, -LN2 / 2, LN2 / 2, limits(r).exp_degree)
+
+
+def _scaled_exp(n: Tile, r: Tile) -> Tile:
+    return times_power_of_two(_polynomial(r, [*_exp_coefficients(r), 1, 1]), n)
+
+
+def exp(x: Tile) -> Tile:
+    reach = limits(x).exp_reach
+    return _scaled_exp(*_exp_parts(clamp(x, -reach, reach), exact=True))
+
+
+def exp_in_reach(x: Tile) -> Tile:
+    """For an x within `exp_reach` that has been rounded already."""
+    return _scaled_exp(*_exp_parts(x, exact=False))
+
+
+def decay(x: Tile) -> Tile:
+    """exp(−|x|)."""
+    return exp_in_reach(at_least(-abs(x), -limits(x).exp_reach))
+
+
+def expm1(x: Tile) -> Tile:
+    """eˣ − 1, with x held to ±`one_reach`."""
+    n, r = _exp_parts(clamp(x, -limits(x).one_reach, limits(x).one_reach), exact=False)
+    small = multiply_add(_polynomial(r, _exp_coefficients(r)), r * r, r)
+    power = times_power_of_two(Tile.full(n.shape, 1), n)
+    return multiply_add(small, power, power - 1)
+
+
+def _log_of_ratio(f: Tile, largest: float, degree: int) -> Tile:
+    """log(1 + f), for an f up to `largest` and no further below 1 in ratio."""
+    u, bound = f / multiply_add(f, 0.5, 1), largest / (1 + largest / 2)
+    square = u * u
+    return multiply_add(
+        _polynomial(square, fit(polynomials.atanh_remainder, 0, bound**2, degree)), square * u, u
+    )
+
+
+def log1p(x: Tile) -> Tile:
+    """For an x from 0 to 1."""
+    return _log_of_ratio(x, 1, limits(x).log1p_degree)
+
+
+def _log_parts(x: Tile) -> tuple[Tile, Tile]:
+    """log x = n·ln 2 + r, for a positive and finite x."""
+    info, constant = np.finfo(x.shape.dtype), Tile.full(x.shape, rounding_constant(x))
+    tiny, low = x < float(info.smallest_normal), bits_of(Tile.full(x.shape, 0.5**0.5))
+    bits = bits_of(where(tiny, x * 2.0**info.nmant, x)) - low
+    mantissa = float_of((bits & 2**info.nmant - 1) + low)
+    n = float_of((bits >> info.nmant) + bits_of(constant)) - where(
+        tiny, constant + info.nmant, constant
+    )
+    return n, _log_of_ratio(mantissa - 1, 2**0.5 - 1, limits(x).log_degree)
+
+
+def log(x: Tile) -> Tile:
+    n, r = _log_parts(x)
+    special = where(x < 0, math.nan, where(x.compare("==", 0), -math.inf, x))
+    return where((x > 0) & (x < math.inf), multiply_add(n, LN2, r), special)
+
+
+def positive_power(x: Tile, exponent: Tile) -> Tile:
+    """For a positive and finite x. The error grows with the exponent, but not with log x."""
+    (n, r), reach = _log_parts(x), limits(x).exp_reach / LN2
+    r = r * (1 / LN2)
+    whole = _nearest(clamp((n + r) * exponent, -reach, reach), 1)
+    high = float_of(bits_of(exponent) & -(2**12))  # Its product with n is exact.
+    rest = multiply_add(r, exponent, multiply_add(n, exponent - high, n * high - whole))
+    near = abs(rest) < 1  # Otherwise the result is 0 or infinite, and `whole` says which.
+    return _scaled_exp(whole, where(near, rest * LN2, 0))
+
+
+def normal_parts(x: Tile) -> tuple[Tile, Tile, Tile]:
+    """u = |x| held to `tail_reach`, exp(−u²/2), and the ratio of Φ(−u) to that."""
+    reach, degree = limits(x).tail_reach, limits(x).tail_degree
+    u = at_most(abs(x), reach)
+    t, span = (
+        1 / multiply_add(u, TAIL_SCALE, 1),
+        (1 / (1 + TAIL_SCALE * reach) - TAIL_CENTRE, 1 - TAIL_CENTRE),
+    )
+    ratio = _polynomial(t - TAIL_CENTRE, fit(polynomials.tail_remainder, *span, degree)) * t
+    return u, exp_in_reach(u * u * -0.5), ratio

@@ -1,0 +1,139 @@
+"""Conversion between any two types. It rounds once, to nearest and even, and keeps subnormals.
+
+Integers saturate, and take NaN as 0. Narrow floats overflow as their `Format` says.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import ir
+
+from nbdnn.simd.lanewise import at_least, at_most, bits_of, float_of, is_nan, where
+from nbdnn.simd.numba_types import element_type
+from nbdnn.simd.shape import F32, F64, dtype_name
+from nbdnn.simd.values import Tile, builder, compiling_for, emit_call, mangled
+
+_S32 = np.dtype(np.int32)
+
+
+class Format(NamedTuple):
+    """A float that is only stored. Codes are without the sign, which is the next bit up."""
+
+    exponent_bits: int
+    mantissa_bits: int
+    largest: int
+    overflow: int  # the code for what is larger
+    nan: int
+
+    @property
+    def bits(self) -> int:
+        return self.exponent_bits + self.mantissa_bits
+
+    @property
+    def bias(self) -> int:
+        return 2 ** (self.exponent_bits - 1) - 1
+
+    @property
+    def least_subnormal(self) -> float:
+        return 2.0 ** (1 - self.bias - self.mantissa_bits)
+
+
+_F16, _BF16 = Format(5, 10, 0x7BFF, 0x7C00, 0x7E00), Format(8, 7, 0x7F7F, 0x7F80, 0x7FC0)
+_FORMATS = {
+    "float16": _F16,
+    "bfloat16": _BF16,
+    "float8_e5m2": Format(5, 2, 0x7B, 0x7C, 0x7E),
+    "float8_e4m3fn": Format(4, 3, 0x7E, 0x7F, 0x7F),
+    "float4_e2m1fn": Format(2, 1, 7, 7, 7),
+    "float4_e3m0fn": Format(3, 0, 7, 7, 7),
+}
+
+
+def emit_conversion(x: Tile, dtype: np.dtype) -> Tile:
+    source = x.shape.dtype
+    if source == dtype:
+        return x
+    if stored := _FORMATS.get(dtype_name(source)):
+        return emit_conversion(_decoded(x, stored), dtype)
+    if stored := _FORMATS.get(dtype_name(dtype)):
+        exact = F32 if source == F32 or source.itemsize <= 2 else F64
+        return _encoded(emit_conversion(x, exact), stored, dtype)
+    if dtype.kind == "b":
+        return x.compare("!=", 0).cast("zext", dtype)
+    if dtype.kind != "f":
+        return _rounded(x, dtype) if x.is_float else _saturated(x, dtype)
+    if x.is_float:
+        return x.cast("fpext" if dtype == F64 else "fptrunc", dtype)
+    return x.cast("sitofp" if source.kind == "i" else "uitofp", dtype)
+
+
+def _saturated(x: Tile, dtype: np.dtype) -> Tile:
+    source, limits = x.shape.dtype, np.iinfo(dtype)
+    held = np.iinfo(np.uint8 if source.kind == "b" else source)
+    x = at_least(x, limits.min) if held.min < limits.min else x
+    x = at_most(x, limits.max) if held.max > limits.max else x
+    if dtype.itemsize > source.itemsize:
+        return x.cast("sext" if source.kind == "i" else "zext", dtype)
+    return x.cast("trunc", dtype)
+
+
+def _to_integers(name: str, x: Tile, dtype: np.dtype) -> Tile:
+    result = ir.VectorType(element_type(dtype), x.shape.lanes)
+    name = f"llvm.{name}.{mangled(result)}.{mangled(x.registers[0].type)}"
+    return x.map(lambda register: emit_call(name, result, register), dtype=dtype)
+
+
+def _rounded(x: Tile, dtype: np.dtype) -> Tile:
+    limits = np.iinfo(dtype)
+    if limits.max > 2**31:
+        return _to_integers(f"fpto{'s' if limits.min else 'u'}i.sat", x.intrinsic("rint"), dtype)
+    x = at_least(where(is_nan(x), 0, x), limits.min) if limits.min else where(x > 0, x, 0)
+    if limits.max.bit_length() > np.finfo(x.shape.dtype).nmant:
+        return where(x < limits.max + 1, _to_integers("lrint", x, _S32), limits.max)
+    return _to_integers("lrint", at_most(x, limits.max), _S32).cast("trunc", dtype)
+
+
+def _has_instruction(stored: Format) -> bool:
+    return stored == _F16 and "convert_f16" in compiling_for.get().instructions
+
+
+def _decoded(codes: Tile, stored: Format) -> Tile:
+    if _has_instruction(stored):
+        half, wide = (ir.VectorType(t(), codes.shape.lanes) for t in (ir.HalfType, ir.FloatType))
+        return codes.map(lambda r: builder().fpext(builder().bitcast(r, half), wide), dtype=F32)
+    codes = codes.cast("zext", _S32)
+    if stored == _BF16:
+        return float_of(codes << 16)
+    code = codes & 2**stored.bits - 1
+    normal = float_of((code << 23 - stored.mantissa_bits) + (127 - stored.bias << 23))
+    subnormal = code.cast("sitofp", F32) * stored.least_subnormal
+    value = where(code < 2**stored.mantissa_bits, subnormal, normal)
+    if stored.overflow != stored.nan:
+        value = where(code > stored.largest, math.inf, value)
+    if stored.nan != stored.largest:
+        value = where(code > stored.largest + (stored.overflow != stored.nan), math.nan, value)
+    return float_of(bits_of(value) | codes >> stored.bits << 31)
+
+
+def _without_low_bits(bits: Tile, count: int) -> Tile:
+    return bits + (2 ** (count - 1) - 1) + (bits >> count & 1) >> count
+
+
+def _encoded(x: Tile, stored: Format, dtype: np.dtype) -> Tile:
+    limits = np.finfo(x.shape.dtype)
+    if x.shape.dtype == F32 and _has_instruction(stored):
+        half, words = (ir.VectorType(t, x.shape.lanes) for t in (ir.HalfType(), ir.IntType(16)))
+        return x.map(lambda r: builder().bitcast(builder().fptrunc(r, half), words), dtype=dtype)
+    if x.shape.dtype == F32 and stored == _BF16:
+        return where(is_nan(x), stored.nan, _without_low_bits(bits_of(x), 16)).cast("trunc", dtype)
+    size, rebias = abs(x), limits.maxexp - 1 - stored.bias << limits.nmant
+    normal = _without_low_bits(bits_of(size) - rebias, limits.nmant - stored.mantissa_bits)
+    # A float whose last place is the least subnormal rounds what is added to it to just that.
+    anchor = Tile.full(x.shape, stored.least_subnormal * 2.0**limits.nmant)
+    subnormal = bits_of(size + anchor) - bits_of(anchor)
+    code = where(size < 2.0 ** (1 - stored.bias), subnormal, at_most(normal, stored.overflow))
+    sign = bits_of(x) >> limits.bits - 1 & 2**stored.bits
+    return (where(is_nan(x), stored.nan, code) | sign).cast("trunc", dtype)
