@@ -56,14 +56,18 @@ def _race(
     seconds: float | None,
 ) -> int:
     rivals: list[Any] = [
-        PeerGradient(name, direction) if direction else Peer(name)
+        PeerGradient(name, direction)
+        if direction
+        else Peer(name, forward.dt if name == "onednn" and forward.dt in ("u8", "bf16") else "f32")
         for name in names
         if peers.load(name)
     ]
     ours = OurGradient(direction, forward.algorithm, forward.layout) if direction else forward
     call = direction or ("plain" if forward.plain else "prepared")
     print(f"{describe_setting()}, {forward.dt}, {ours.layout}, {call}, {ours.algorithm}")
-    print(f"A ratio is the peer's f32 time over ours. {', '.join(peers.loaded_versions())}")
+    print(
+        f"A ratio is the peer's time over ours: in f32, but for oneDNN's u8 and bf16. {', '.join(peers.loaded_versions())}"
+    )
     table = LayerTable(layers, [peer.name for peer in rivals])
     table.print_headings()
     if chain:

@@ -34,6 +34,8 @@ NAMES = NETWORK_LIBRARIES | IMAGE_FILTERS
 OTHER_DIRECTIONS = {
     "onednn-backward_data": "onednn.prepare_backward_data",
     "onednn-backward_weights": "onednn.prepare_backward_weights",
+    "onednn-eltwise": "onednn.prepare_eltwise",
+    "torch-eltwise": "torch.prepare_eltwise",
     "torch-deconvolution": "torch.prepare_deconvolution",
     "torch-nxc-deconvolution": "torch.prepare_deconvolution_channels_last",
 }

@@ -25,7 +25,11 @@ VERSION = "oneDNN " + ".".join(map(str, _library.dnnl_version().contents))
 # From dnnl_types.h and dnnl_common_types.h.
 _ENGINE_CPU = 1
 _STREAM_IN_ORDER = 1
-_F32 = 3
+_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6}
+_ELTWISE = """relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh swish
+log clip clip_v2 pow gelu_erf round mish hardswish"""
+_FIRST_ELTWISE = 0x20
+_SCALES = 4096
 _FORMAT_TAG_ANY = 1
 _FORWARD_TRAINING, _FORWARD_INFERENCE = 64, 96
 _CONVOLUTION_AUTO = 3
@@ -80,13 +84,24 @@ def prepare(operands: Operands, direction: str = "forward") -> Runner:
     if problem.groups > 1:
         weights = weights.reshape(problem.groups, -1, *weights.shape[1:])
     left, right = zip(*map(padding_pair, problem.axes))
-    x, w, b, y = map(_any_layout, (src.shape, weights.shape, bias.shape, problem.dst_shape))
+    x, w, b = (_any_layout(each.shape, each.dtype) for each in (src, weights, bias))
+    y, attributes, scales = (
+        _any_layout(problem.dst_shape, src.dtype),
+        _Object("primitive_attr", "primitive_attr_create"),
+        {},
+    )
+    for role, values in zip((_ARG_SRC, _ARG_WEIGHTS, _ARG_DST), (operands.scales or {}).values()):
+        mask = (role == _ARG_WEIGHTS) * (3 if problem.groups > 1 else 1)
+        _check(
+            "set_scales_mask", _library.dnnl_primitive_attr_set_scales_mask(attributes, role, mask)
+        )
+        scales[_SCALES + role] = _wrapped(np.array(values, np.float32, ndmin=1))
     strides = _dims(axis.stride for axis in problem.axes)
     window = strides, _dims(axis.dilation - 1 for axis in problem.axes), _dims(left), _dims(right)
 
     def describe(name: str, *arguments: object) -> _Object:
         creator = f"convolution_{name}_primitive_desc_create"
-        return _Object("primitive_desc", creator, _engine, *arguments, None)
+        return _Object("primitive_desc", creator, _engine, *arguments, attributes)
 
     mode = _FORWARD_INFERENCE if direction == "forward" else _FORWARD_TRAINING
     descriptor = forward = describe("forward", mode, _CONVOLUTION_AUTO, x, w, b, y, *window)
@@ -99,7 +114,7 @@ def prepare(operands: Operands, direction: str = "forward") -> Runner:
             inputs[_ARG_SRC], tensors = src, [x, w, b, y]
             outputs = [_DIFF + _ARG_WEIGHTS, _DIFF + _ARG_BIAS]
         descriptor = describe(direction, _CONVOLUTION_AUTO, *tensors, *window, forward)
-    memories = {}
+    memories = dict(scales)
     for role in (*inputs, *outputs):
         layout = ctypes.c_void_p(
             _library.dnnl_primitive_desc_query_md(descriptor, _QUERY_EXEC_ARG_MD, role)
@@ -114,19 +129,52 @@ prepare_backward_data = partial(prepare, direction="backward_data")
 prepare_backward_weights = partial(prepare, direction="backward_weights")
 
 
+def prepare_eltwise(
+    src: np.ndarray, dst: np.ndarray, algorithm: str, alpha: float, beta: float
+) -> Runner:
+    number, layout = _FIRST_ELTWISE + _ELTWISE.split().index(algorithm), _dense(src)
+    arguments = (
+        _FORWARD_INFERENCE,
+        number,
+        layout,
+        layout,
+        ctypes.c_float(alpha),
+        ctypes.c_float(beta),
+    )
+    descriptor = _Object(
+        "primitive_desc", "eltwise_forward_primitive_desc_create", _engine, *arguments, None
+    )
+    return _Execution(descriptor, {_ARG_SRC: _wrapped(src), _ARG_DST: _wrapped(dst)}).run
+
+
 def _fill(memory: _Object, layout: ctypes.c_void_p, array: np.ndarray) -> None:
-    sizes = (array.ndim, _dims(array.shape))
-    dense = _Object("memory_desc", "memory_desc_create_with_strides", *sizes, _F32, None)
-    source = _Object("memory", "memory_create", dense, _engine, ctypes.c_void_p(array.ctypes.data))
+    dense, source = _dense(array), _wrapped(array)
     reorder = _Object(
         "primitive_desc", "reorder_primitive_desc_create", dense, _engine, layout, _engine, None
     )
     _Execution(reorder, {_ARG_SRC: source, _ARG_DST: memory}).run()
 
 
-def _any_layout(shape: Sequence[int]) -> _Object:
+def _dense(array: np.ndarray) -> _Object:
+    sizes = (array.ndim, _dims(array.shape))
+    return _Object(
+        "memory_desc", "memory_desc_create_with_strides", *sizes, _TYPES[array.dtype.name], None
+    )
+
+
+def _wrapped(array: np.ndarray) -> _Object:
+    memory = _Object(
+        "memory", "memory_create", _dense(array), _engine, ctypes.c_void_p(array.ctypes.data)
+    )
+    vars(memory)["array"] = array  # oneDNN only borrows it.
+    return memory
+
+
+def _any_layout(shape: Sequence[int], dtype: np.dtype) -> _Object:
     sizes = (len(shape), _dims(shape))
-    return _Object("memory_desc", "memory_desc_create_with_tag", *sizes, _F32, _FORMAT_TAG_ANY)
+    return _Object(
+        "memory_desc", "memory_desc_create_with_tag", *sizes, _TYPES[dtype.name], _FORMAT_TAG_ANY
+    )
 
 
 def _dims(values: Iterable[int]) -> ctypes.Array[ctypes.c_int64]:

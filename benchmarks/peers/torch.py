@@ -44,3 +44,29 @@ def prepare_deconvolution(operands: Operands, channels_last: bool = False) -> Ru
 
 
 prepare_deconvolution_channels_last = partial(prepare_deconvolution, channels_last=True)
+
+
+def prepare_eltwise(
+    src: np.ndarray, dst: np.ndarray, algorithm: str, alpha: float, beta: float
+) -> Runner | None:
+    """Into `dst`, by the one operator that has the algorithm at these, its usual, parameters."""
+    x, aten = torch.from_numpy(src), torch.ops.aten
+    calls = {
+        "relu": partial(torch.clamp_min, x, 0),
+        "elu": partial(torch._C._nn.elu, x, alpha),
+        "logistic": partial(torch.sigmoid, x),
+        "clip": partial(torch.clamp, x, alpha, beta),
+        "clip_v2": partial(torch.clamp, x, alpha, beta),
+        "linear": partial(torch.add, torch.tensor(beta), x, alpha=alpha),
+        "pow": partial(torch.pow, x, beta),
+        "soft_relu": partial(torch._C._nn.softplus, x, alpha),
+        "swish": partial(aten.silu.out, x),
+        "mish": partial(aten.mish.out, x),
+        "gelu_erf": partial(torch._C._nn.gelu, x),
+        "gelu_tanh": partial(torch._C._nn.gelu, x, approximate="tanh"),
+        "hardsigmoid": partial(torch._C._nn.hardsigmoid, x),
+        "hardswish": partial(torch._C._nn.hardswish, x),
+    }
+    return partial(
+        calls.get(algorithm) or partial(getattr(torch, algorithm), x), out=torch.from_numpy(dst)
+    )

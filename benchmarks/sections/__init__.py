@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.figures import Figure
-from benchmarks.sections import overheads, reorder, throughput
+from benchmarks.sections import eltwise, overheads, reorder, throughput
 
 
 class Section(NamedTuple):
@@ -29,6 +29,10 @@ SECTIONS = {
     "deconvolution": Section(throughput.deconvolution),
     "plain": Section(throughput.plain),
     "f64": Section(throughput.f64),
+    "types": Section(throughput.narrow_types),
+    "fusion": Section(throughput.fusion),
+    "eltwise": Section(eltwise.floats),
+    "eltwise-bytes": Section(eltwise.bytes_),
     "filters": Section(throughput.filters),
     "peers": Section(throughput.all_peers),
     "reorder": Section(reorder.against_copy),

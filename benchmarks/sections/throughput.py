@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from benchmarks import measure, peers
 from benchmarks.choices import draw_settings, time_implementations
-from benchmarks.entrants import Entrant, Ours, Peer
+from benchmarks.entrants import Entrant, Ours, Peer, Residual
 from benchmarks.figures import Figure, ratio_figure
 from benchmarks.measure import Timing, summed_ratio
 from benchmarks.training import OurGradient, PeerGradient
@@ -30,6 +30,10 @@ _BACKWARD_GOALS = {  # The batch size, and the ratio.
     "mobilenet_v2": (8, 1.25),
     "depthwise": (8, 3),
     "odd": (8, 3),
+}
+_NARROW_GOALS = {
+    "u8": {"resnet50": 1, "vgg16": 1, "mobilenet_v2": 1.2, "depthwise": 1.5},
+    "bf16": {"resnet50": 1, "vgg16": 1.3, "depthwise": 3},
 }
 _LAYER_SECONDS = 0.12  # About seven turns each for two entrants on a short layer.
 _CHAIN_SECONDS = 1.0
@@ -121,6 +125,28 @@ def plain() -> Iterator[Figure]:
 
 def f64() -> Iterator[Figure]:
     yield ratio_figure("resnet50", _suite_ratio("resnet50", _OURS, Ours(dt="f64")), 0.45)
+
+
+def narrow_types() -> Iterator[Figure]:
+    for dt, goals in _NARROW_GOALS.items():
+        for suite, goal in goals.items():
+            yield ratio_figure(
+                f"{dt}, {suite}", _suite_ratio(suite, Peer("onednn", dt), Ours(dt=dt)), goal
+            )
+    for dt in ("f16", "f8_e4m3", "f4_e2m1"):
+        yield ratio_figure(
+            f"{dt}, resnet50, against nbdnn's f32",
+            _suite_ratio("resnet50", _OURS, Ours(dt=dt)),
+            0.9,
+        )
+
+
+def fusion() -> Iterator[Figure]:
+    bare, ways = Residual("bare"), {Residual("sum"): "`Sum`", Residual("operand"): "`Binary`"}
+    timings = _time("resnet50", bare, *ways)
+    for fused, title in ways.items():
+        extra = 100 * (summed_ratio(timings, fused, bare) - 1)
+        yield Figure(f"The residual by {title}", f"{extra:.1f}%", "< 5%", extra >= 5)
 
 
 def filters() -> Iterator[Figure]:

@@ -32,14 +32,26 @@ def check_answer(operands: Operands, dst: np.ndarray) -> None:
         )
     indices = _sample(dst.shape)
     expected, magnitudes = np.array([_exact_output(operands, index) for index in indices]).T
-    errors = np.abs(np.array([dst[index] for index in indices]) - expected)
-    allowed = _PROMISED_ERROR[operands.src.dtype.name] * np.linalg.norm(magnitudes)
+    promised = _PROMISED_ERROR.get(dst.dtype.name, _PROMISED_ERROR["float32"])
+    low = high = expected
+    if dst.dtype.name not in _PROMISED_ERROR:  # What lies within the promise may round either way.
+        low, high = (
+            _narrowed(expected + side * promised * magnitudes, dst.dtype) for side in (-1, 1)
+        )
+    found = np.array([dst[index] for index in indices]).astype(float)
+    errors, allowed = abs(found - found.clip(low, high)), promised * np.linalg.norm(magnitudes)
     if np.linalg.norm(errors) > allowed:
         worst = int(errors.argmax())
         raise WrongAnswerError(
             f"wrong answer: dst{list(indices[worst])} is {dst[indices[worst]]}, "
             f"expected {expected[worst]}"
         )
+
+
+def _narrowed(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "u":
+        return np.rint(values).clip(0, np.iinfo(dtype).max)
+    return values.astype(dtype).astype(float)
 
 
 def _sample(shape: tuple[int, ...]) -> list[tuple[int, ...]]:
@@ -60,5 +72,10 @@ def _exact_output(operands: Operands, index: tuple[int, ...]) -> tuple[float, fl
         inputs.append(positions[inside])
     group = oc // (problem.oc // problem.groups)
     group_src = src[image].reshape(problem.groups, -1, *src.shape[2:])[group]
-    terms = group_src[:, *np.ix_(*inputs)].astype(np.float64) * weights[oc][:, *np.ix_(*taps)]
-    return terms.sum() + bias[oc], np.abs(terms).sum() + abs(bias[oc])
+    terms = group_src[:, *np.ix_(*inputs)].astype(np.float64) * weights[oc][
+        :, *np.ix_(*taps)
+    ].astype(float)
+    terms, unit = (
+        (terms * s["src"] * s["weights"][oc], s["dst"]) if (s := operands.scales) else (terms, 1)
+    )
+    return (terms.sum() + bias[oc]) / unit, (np.abs(terms).sum() + abs(bias[oc])) / unit

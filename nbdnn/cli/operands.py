@@ -11,9 +11,12 @@ import numpy as np
 
 import nbdnn
 from nbdnn.conv.problem import Problem
+from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.layouts.window import Axis, output_size
 
-DTYPES: dict[str, np.dtype] = {"f32": np.dtype(np.float32), "f64": np.dtype(np.float64)}
+# "u8" stands for a quantised layer, u8 × s8 → u8 with scales.
+DTYPES = ("f32", "f64", "bf16", "f16", "f8_e4m3", "f8_e5m2", "f4_e2m1", "u8")
+_BYTE_SPREAD = 40
 LAYOUT_TAGS = {"nxc": "axb", "nchw": "abx", "16c": "aBx16b", "8c": "aBx8b", "4c": "aBx4b"}
 
 # Drawing every value would take longer than the convolution, so large arrays repeat a pool.
@@ -29,18 +32,43 @@ class Operands(NamedTuple):
     weights: np.ndarray
     bias: np.ndarray
 
+    @property
+    def scales(self) -> dict[str, Any] | None:
+        if self.src.dtype != np.uint8:
+            return None
+        weights = np.full(
+            self.problem.oc, prod(self.weights.shape[1:]) ** -0.5 / _BYTE_SPREAD, np.float32
+        )
+        return {"src": 1 / _BYTE_SPREAD, "weights": weights, "dst": 1 / _BYTE_SPREAD}
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        quantised = {"scales": self.scales, "dtype": "u8"} if self.scales else {}
+        return window_keywords(self.problem) | quantised
+
 
 def make_operands(problem: Problem, dt: str = "f32") -> Operands:
     """New arrays, whose values are the same at every call."""
-    weights = random_array(problem.weights_shape, dt, seed=1)
-    weights *= prod(problem.weights_shape[1:]) ** -0.5
-    bias = random_array((problem.oc,), dt, seed=2)
-    return Operands(problem, random_array(problem.src_shape, dt), weights, bias)
+    wide = "f64" if dt == "f64" else "f32"
+    src, weights = (
+        random_array(problem.src_shape, wide),
+        random_array(problem.weights_shape, wide, seed=1),
+    )
+    if dt == "u8":
+        src, weights = abs(src) * _BYTE_SPREAD, weights * _BYTE_SPREAD
+    elif not dt.startswith("f4"):  # It has no numbers that small.
+        weights *= prod(problem.weights_shape[1:]) ** -0.5
+    types = dt, "s8" if dt == "u8" else dt
+    src, weights = (
+        each if dt == wide else np.asarray(nbdnn.reorder(each, dtype=t))
+        for each, t in zip((src, weights), types)
+    )
+    return Operands(problem, src, weights, random_array((problem.oc,), wide, seed=2))
 
 
 def random_array(shape: tuple[int, ...], dt: str = "f32", seed: int = 0) -> np.ndarray:
     pool = _pool(seed)
-    array = np.empty(prod(shape), DTYPES[dt])
+    array = np.empty(prod(shape), numpy_type(dt))
     for start in range(0, array.size, _POOL_SIZE):
         array[start : start + _POOL_SIZE] = pool[: array.size - start]
     return array.reshape(shape)

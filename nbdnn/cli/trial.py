@@ -10,7 +10,7 @@ import numpy as np
 
 import nbdnn
 from nbdnn.cli.check import check_answer
-from nbdnn.cli.operands import Operands, arrange, window_keywords
+from nbdnn.cli.operands import Operands, arrange
 from nbdnn.cli.timing import Runner
 
 
@@ -24,10 +24,15 @@ def prepared_trial(operands: Operands, algorithm: str, layout: str) -> Trial:
     """A `Convolution` that writes into `out`. Its first call compiles, and packs the weights."""
     problem = operands.problem
     src = arrange(operands.src, layout)
-    dst = arrange(np.full(problem.dst_shape, np.nan, operands.src.dtype), layout)
+    dst = arrange(
+        np.asarray(
+            nbdnn.reorder(np.full(problem.dst_shape, np.nan, np.float32), dtype=operands.src.dtype)
+        ),
+        layout,
+    )
     start = time.perf_counter()
     layer = nbdnn.Convolution(
-        operands.weights, operands.bias, algorithm=algorithm, **window_keywords(problem)
+        operands.weights, operands.bias, algorithm=algorithm, **operands.keywords
     )
     layer(src, out=dst)
     elapsed = time.perf_counter() - start
@@ -38,7 +43,7 @@ def prepared_trial(operands: Operands, algorithm: str, layout: str) -> Trial:
 def plain_trial(operands: Operands, algorithm: str) -> Trial:
     """`convolution()` on NCHW arrays, which packs the weights and allocates dst at every call."""
     arrays = (arrange(operands.src, "nchw"), operands.weights, operands.bias)
-    keywords: dict[str, Any] = window_keywords(operands.problem) | {"algorithm": algorithm}
+    keywords: dict[str, Any] = operands.keywords | {"algorithm": algorithm}
     run = functools.partial(nbdnn.convolution, *arrays, **keywords)
     start = time.perf_counter()
     dst = run()

@@ -20,7 +20,6 @@ from nbdnn.simd.values import Tile
 
 Formula = Callable[[Tile, Tile, Tile], Tile]
 _GELU_SCALE, _GELU_CUBIC = 2 * math.sqrt(2 / math.pi), 0.044715
-_GELU_REACH = 32.0
 
 
 def _finite(x: Tile, factor: Tile) -> Tile:
@@ -42,14 +41,20 @@ def _choose(mask: Tile, chosen: Tile | float, otherwise: Tile | float, like: Til
     )
 
 
+def _if(mask: Tile, old: Tile, emit_new: Callable[[], Tile]) -> Tile:
+    """`emit_new()` if any lane is set, by a branch."""
+    return update_if(any_lane(mask), old, emit_new)
+
+
 def linear(x: Tile, alpha: Tile, beta: Tile) -> Tile:
     x = _finite(x, alpha)
     # On every target alike, since integers are rounded from it.
     return x.intrinsic("fma", alpha, beta) if x.shape.dtype == F32 else x * alpha + beta
 
 
-def _logistic(x: Tile) -> Tile:
-    e = decay(x)
+def _logistic(x: Tile, e: Tile | None = None) -> Tile:
+    """Given e = exp(−|x|), only the sign of x counts."""
+    e = e or decay(x)
     return where(x < 0, e, 1) / (e + 1)
 
 
@@ -64,8 +69,7 @@ def _tanh(x: Tile) -> Tile:
 
 
 def _soft_relu(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    z = x * alpha
-    return multiply_add(log1p(decay(z)), 1 / alpha, where(z > 0, x, 0))
+    return multiply_add(log1p(decay(x, alpha)), 1 / alpha, where(x * alpha > 0, x, 0))
 
 
 def _swish_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
@@ -102,18 +106,25 @@ def _gelu_erf_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
     return where(x < 0, below, 1 - below)
 
 
-def _gelu_argument(x: Tile, cubic: float = _GELU_CUBIC) -> Tile:
-    return multiply_add(x * x, _GELU_SCALE * cubic, _GELU_SCALE) * x
+def _gelu_rate(x: Tile, cubic: float = _GELU_CUBIC) -> Tile:
+    """(1 + tanh)/2 in GELU's formula is the logistic function of x times this."""
+    return multiply_add(x * x, _GELU_SCALE * cubic, _GELU_SCALE)
+
+
+def _gelu_reach(x: Tile) -> float:
+    return math.cbrt(limits(x).exp_reach / _GELU_SCALE / _GELU_CUBIC)
 
 
 def _gelu_tanh(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    return at_least(x, -_GELU_REACH) * _logistic(_gelu_argument(x))
+    u = at_least(-abs(x), -_gelu_reach(x))
+    e = exp_in_reach(u, _gelu_rate(u))
+    return where(x < 0, u * e, x) / (e + 1)
 
 
 def _gelu_tanh_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    x = clamp(x, -_GELU_REACH, _GELU_REACH)
-    z = _gelu_argument(x)
-    return multiply_add(_gelu_argument(x, 3 * _GELU_CUBIC), _logistic_slope(z), _logistic(z))
+    x = clamp(x, -_gelu_reach(x), _gelu_reach(x))
+    z = x * _gelu_rate(x)
+    return multiply_add(x * _gelu_rate(x, 3 * _GELU_CUBIC), _logistic_slope(z), _logistic(z))
 
 
 def _ramp(x: Tile, alpha: Tile, beta: Tile) -> Tile:
@@ -134,20 +145,20 @@ def _is_whole(x: Tile) -> Tile:
     return x.compare("==", x.intrinsic("rint"))
 
 
-def _any_power(x: Tile, beta: Tile) -> Tile:
+def _any_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:
     size = abs(x)
-    extreme = _choose((size > 1).compare("==", beta > 0), math.inf, 0, x)
-    result = where((size > 0) & (size < math.inf), functions.positive_power(size, beta), extreme)
-    sign = _choose(_is_whole(beta * 0.5), 1, _choose(_is_whole(beta), -1, math.nan, beta), beta)
-    return where(is_nan(x), x, where(x < 0, result * sign, result))
-
-
-def _simple_power(x: Tile, beta: Tile) -> Tile:
-    """For a whole number of halves, up to 3.5 either way, by a root and products."""
-    base = update_if(any_lane(beta < 0), x, lambda: 1 / x)
-    result = update_if(
-        any_lane(_is_whole(beta).compare("==", 0)), where(is_nan(x), x, 1), lambda: _root(x, beta)
+    extreme = _choose((size > 1).compare("==", beta > 0), alpha * math.inf, 0, x)
+    result = where(
+        (size > 0) & (size < math.inf), functions.positive_power(size, beta, alpha), extreme
     )
+    sign = _choose(_is_whole(beta * 0.5), 1, _choose(_is_whole(beta), -1, math.nan, beta), beta)
+    return where(x < 0, result * sign, result)
+
+
+def _simple_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:
+    """For a whole number of halves, up to 3.5 either way, by a root and products."""
+    base, result = _if(beta < 0, x, lambda: 1 / x), x.map(lambda _, factor: factor, alpha)
+    result = _if(~_is_whole(beta), result, lambda: _root(x, beta) * alpha)
     for count in (1, 2, 3):
         result = where(abs(beta) >= count, result * base, result)
     return result
@@ -155,26 +166,22 @@ def _simple_power(x: Tile, beta: Tile) -> Tile:
 
 def _root(x: Tile, beta: Tile) -> Tile:
     root = x.intrinsic("sqrt")
-    return update_if(any_lane(beta < 0), root, lambda: 1 / root)
+    return _if(beta < 0, root, lambda: 1 / root)
 
 
 def _pow(x: Tile, alpha: Tile, beta: Tile) -> Tile:
     simple = _is_whole(beta + beta) & (abs(beta) < 4)
-    power = update_if(any_lane(simple), x, lambda: _simple_power(x, beta))
-    power = update_if(any_lane(simple.compare("==", 0)), power, lambda: _any_power(x, beta))
-    return _finite(power, alpha) * alpha
+    power = _if(simple, x, lambda: _simple_power(x, alpha, beta))
+    power = _if(~simple, power, lambda: _any_power(x, alpha, beta))
+    return where(is_nan(x), x, where(alpha.compare("==", 0), 0, power))
 
 
 def _pow_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    # x^β / x, where it can, since β − 1 may not be a float.
-    quotient = _pow(x, alpha * beta, beta) / x
-    regular = (abs(quotient) < math.inf) & (
-        abs(quotient * x) > float(np.finfo(x.shape.dtype).smallest_normal)
-    )
-    odd = regular.compare("==", 0)
-    return update_if(
-        any_lane(odd), quotient, lambda: where(regular, quotient, _pow(x, alpha * beta, beta - 1))
-    )
+    # x^β / x wherever x^β is a normal number, since β − 1 may not be a float.
+    power = _pow(x, alpha * beta, beta)
+    normal = (abs(power) < math.inf) & (abs(power) > float(np.finfo(x.shape.dtype).smallest_normal))
+    quotient = power / x
+    return _if(~normal, quotient, lambda: where(normal, quotient, _pow(x, alpha * beta, beta - 1)))
 
 
 ACTIVATIONS: dict[str, Formula] = {
@@ -193,7 +200,7 @@ ACTIVATIONS: dict[str, Formula] = {
     "log": lambda x, a, b: functions.log(x),
     "pow": _pow,
     "soft_relu": _soft_relu,
-    "swish": lambda x, a, b: _gated(x, _logistic(_finite(x, a) * a)),
+    "swish": lambda x, a, b: _gated(x, _logistic(x * a, decay(x, a))),
     "mish": _mish,
     "gelu_erf": _gelu_erf,
     "gelu_tanh": _gelu_tanh,

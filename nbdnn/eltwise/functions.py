@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from nbdnn.eltwise import polynomials
-from nbdnn.eltwise.polynomials import TAIL_CENTRE, TAIL_SCALE, fit
+from nbdnn.eltwise.polynomials import TAIL_KNEE, fit
 from nbdnn.simd.lanewise import (
     at_least,
     at_most,
@@ -61,40 +61,43 @@ def _nearest(x: Tile, factor: Tile | float) -> Tile:
     return multiply_add(x, factor, rounding_constant(x)) - rounding_constant(x)
 
 
-def _exp_parts(x: Tile, exact: bool) -> tuple[Tile, Tile]:
-    """x = n·ln 2 + r. If not `exact`, r errs by less than the last place of x."""
-    n = _nearest(x, 1 / LN2)
-    for part in _LN2_PARTS[x.shape.dtype.itemsize] if exact else (LN2,):
-        x = multiply_add(n, -part, x)
-    return n, x
+def _exp_parts(x: Tile, factor: Tile | None = None) -> tuple[Tile, Tile]:
+    """x · factor = n·ln 2 + r. The product is never rounded, since exp would magnify that."""
+    high, low = _LN2_PARTS[x.shape.dtype.itemsize]
+    n = _nearest(x, 1 / LN2 if factor is None else factor * (1 / LN2))
+    r = multiply_add(n, -high, x) if factor is None else x.intrinsic("fma", factor, n * -high)
+    return n, multiply_add(n, -low, r)
 
 
 def _exp_coefficients(r: Tile) -> list[float]:
     return fit(polynomials.exp_remainder, -LN2 / 2, LN2 / 2, limits(r).exp_degree)
 
 
-def _scaled_exp(n: Tile, r: Tile) -> Tile:
-    return times_power_of_two(_polynomial(r, [*_exp_coefficients(r), 1, 1]), n)
+def _scaled_exp(n: Tile, r: Tile, factor: Tile | float = 1) -> Tile:
+    return times_power_of_two(_polynomial(r, [*_exp_coefficients(r), 1, 1]) * factor, n)
 
 
 def exp(x: Tile) -> Tile:
     reach = limits(x).exp_reach
-    return _scaled_exp(*_exp_parts(clamp(x, -reach, reach), exact=True))
+    return exp_in_reach(clamp(x, -reach, reach))
 
 
-def exp_in_reach(x: Tile) -> Tile:
-    """For an x within `exp_reach` that has been rounded already."""
-    return _scaled_exp(*_exp_parts(x, exact=False))
+def exp_in_reach(x: Tile, factor: Tile | None = None) -> Tile:
+    """exp(x · factor), of a product that is within about `exp_reach`."""
+    return _scaled_exp(*_exp_parts(x, factor))
 
 
-def decay(x: Tile) -> Tile:
-    """exp(−|x|)."""
-    return exp_in_reach(at_least(-abs(x), -limits(x).exp_reach))
+def decay(x: Tile, rate: Tile | None = None) -> Tile:
+    """exp(−|x · rate|)."""
+    if rate is None:
+        return exp_in_reach(at_least(-abs(x), -limits(x).exp_reach))
+    reach = at_most(limits(x).exp_reach / abs(rate), float(np.finfo(x.shape.dtype).max))
+    return exp_in_reach(at_most(abs(x), reach), -abs(rate))
 
 
 def expm1(x: Tile) -> Tile:
     """eˣ − 1, with x held to ±`one_reach`."""
-    n, r = _exp_parts(clamp(x, -limits(x).one_reach, limits(x).one_reach), exact=False)
+    n, r = _exp_parts(clamp(x, -limits(x).one_reach, limits(x).one_reach))
     small = multiply_add(_polynomial(r, _exp_coefficients(r)), r * r, r)
     power = times_power_of_two(Tile.full(n.shape, 1), n)
     return multiply_add(small, power, power - 1)
@@ -132,24 +135,20 @@ def log(x: Tile) -> Tile:
     return where((x > 0) & (x < math.inf), multiply_add(n, LN2, r), special)
 
 
-def positive_power(x: Tile, exponent: Tile) -> Tile:
-    """For a positive and finite x. The error grows with the exponent, but not with log x."""
-    (n, r), reach = _log_parts(x), limits(x).exp_reach / LN2
+def positive_power(x: Tile, exponent: Tile, factor: Tile) -> Tile:
+    """factor · x^exponent, for a positive and finite x. The error grows with the exponent, but not with log x."""
+    (n, r), reach = _log_parts(x), 2 * np.finfo(x.shape.dtype).maxexp - 4
     r = r * (1 / LN2)
     whole = _nearest(clamp((n + r) * exponent, -reach, reach), 1)
     high = float_of(bits_of(exponent) & -(2**12))  # Its product with n is exact.
     rest = multiply_add(r, exponent, multiply_add(n, exponent - high, n * high - whole))
     near = abs(rest) < 1  # Otherwise the result is 0 or infinite, and `whole` says which.
-    return _scaled_exp(whole, where(near, rest * LN2, 0))
+    return _scaled_exp(whole, where(near, rest * LN2, 0), factor)
 
 
 def normal_parts(x: Tile) -> tuple[Tile, Tile, Tile]:
     """u = |x| held to `tail_reach`, exp(−u²/2), and the ratio of Φ(−u) to that."""
     reach, degree = limits(x).tail_reach, limits(x).tail_degree
     u = at_most(abs(x), reach)
-    t, span = (
-        1 / multiply_add(u, TAIL_SCALE, 1),
-        (1 / (1 + TAIL_SCALE * reach) - TAIL_CENTRE, 1 - TAIL_CENTRE),
-    )
-    ratio = _polynomial(t - TAIL_CENTRE, fit(polynomials.tail_remainder, *span, degree)) * t
-    return u, exp_in_reach(u * u * -0.5), ratio
+    coefficients = fit(polynomials.tail_remainder, 0, reach / (reach + TAIL_KNEE), degree)
+    return u, exp_in_reach(u * u * -0.5), _polynomial(u / (u + TAIL_KNEE), [*coefficients, 0.5])

@@ -13,8 +13,7 @@ from functools import cache
 
 _PRECISE = Context(prec=90)
 _ROOT_OF_TWO_PI = Decimal("2.506628274631000502415765284811045253006986740609938316629923576")
-# The normal tail is fitted in t = 1 / (1 + TAIL_SCALE · u), less TAIL_CENTRE.
-TAIL_SCALE, TAIL_CENTRE = 0.3125, 0.625
+TAIL_KNEE = 4  # The normal tail is fitted in v = u / (u + this).
 
 
 @cache
@@ -48,16 +47,17 @@ def atanh_remainder(square: Decimal) -> Decimal:
     return (((2 + u) / (2 - u)).ln() - u) / u**3
 
 
-def tail_remainder(centred: Decimal) -> Decimal:
-    """Φ(−u) = exp(−u²/2) · t · this."""
-    t = centred + Decimal(TAIL_CENTRE)
-    u = (1 / t - 1) / Decimal(TAIL_SCALE)
+def tail_remainder(v: Decimal) -> Decimal:
+    """Φ(−u) = exp(−u²/2) · (1/2 + v · this)."""
+    u = TAIL_KNEE * v / (1 - v)
     if u > 4:  # Laplace's continued fraction.
         fraction = u
         for k in range(300, 0, -1):
             fraction = u + k / fraction
-        return 1 / (fraction * _ROOT_OF_TWO_PI * t)
-    series = term = u
-    for k in range(3, 300, 2):
-        series += (term := term * u * u / k)
-    return ((u * u / 2).exp() / 2 - series / _ROOT_OF_TWO_PI) / t
+        ratio = 1 / (fraction * _ROOT_OF_TWO_PI)
+    else:
+        series = term = u
+        for k in range(3, 300, 2):
+            series += (term := term * u * u / k)
+        ratio = (u * u / 2).exp() / 2 - series / _ROOT_OF_TWO_PI
+    return (ratio - Decimal("0.5")) / v

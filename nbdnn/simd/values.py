@@ -196,6 +196,9 @@ class Tile:
     def __abs__(self) -> Tile:
         return self.intrinsic("fabs")
 
+    def __invert__(self) -> Tile:
+        return self.map(builder().not_)
+
     def __and__(self, other: Operand) -> Tile:
         return self.map(builder().and_, other)
 

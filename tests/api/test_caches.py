@@ -71,7 +71,7 @@ def test_another_target_compiles_its_own_kernels(folder):
 def test_changed_source_is_never_served_old_code(folder, tmp_path):
     package = shutil.copytree(PACKAGE, tmp_path / "upgraded" / "nbdnn")
     with (package / "eltwise" / "activations.py").open("a") as file:
-        file.write('\nACTIVATIONS["relu"] = lambda x, alpha: x + x\n')
+        file.write('\nFORMULAS["relu"] = lambda x, alpha, beta: x + x\n')
     assert convolve_with(folder, "2 * ", root=package.parent) == "compiled"
 
 

@@ -14,9 +14,9 @@ SHAPE = 1, 16, 9, 9
 class Counting(nbdnn.Convolution):
     checked = 0
 
-    def _checked_call(self, src, out):
+    def _checked_call(self, *arguments):
         self.checked += 1
-        return super()._checked_call(src, out)
+        return super()._checked_call(*arguments)
 
 
 class Subclass(np.ndarray):

@@ -14,7 +14,7 @@ from tests.support.guards import guarded, guarded_scratch
 from tests.support.offsets import laid_out, read_back
 
 
-def _pairs(shape):
+def padding_pairs(shape):
     rank = len(shape.size)
     padding = [shape.padding] * rank if isinstance(shape.padding, int) else shape.padding
     return np.array([np.broadcast_to(entry, 2) for entry in padding])
@@ -22,7 +22,7 @@ def _pairs(shape):
 
 def dst_shape(shape):
     extent = (np.array(shape.kernel) - 1) * shape.dilation + 1
-    size = (shape.size + _pairs(shape).sum(1) - extent) // shape.stride + 1
+    size = (shape.size + padding_pairs(shape).sum(1) - extent) // shape.stride + 1
     return (shape.mb, shape.groups * shape.oc, *size.tolist())
 
 
@@ -41,7 +41,7 @@ class _Backward:
 
     @cached_property
     def desc(self):
-        shape, (left, right) = self.shape, _pairs(self.shape).T.tolist()
+        shape, (left, right) = self.shape, padding_pairs(self.shape).T.tolist()
         grouped = (shape.groups,) * (shape.groups > 1) + (shape.oc, shape.ic, *shape.kernel)
         return nbdnn.ConvDesc(
             self.direction,
