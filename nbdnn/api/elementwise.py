@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -123,30 +124,35 @@ def plan_elementwise(
     )
 
 
-def _run(
-    parameters: tuple[Any, ...], dtype: Any, src: Any, others: dict[str, Any], out: Any
-) -> Any:
-    key = None
-    if type(src) is np.ndarray and dtype is None and others.keys() <= {"diff_dst"}:
-        # This much runs on every call, and a small array takes less than a microsecond itself.
-        key = parameters, src.shape, src.dtype, out is None, len(others), setting()
-        try:
-            call = _latest.get(key)
-        except TypeError:  # A parameter that is no key, such as an array.
-            call = key = None
-        if call and (shortcut := call.shortcut):
-            result = call.result.allocate() if out is None else out
-            if shortcut.attempt(
-                shortcut.words, (src, result, *others.values()), kept_scratch.buffer
-            ):
-                return result
-    call, inputs, target = plan_elementwise(parameters, dtype, {"src": src, **others}, out)
-    result = call.run(inputs, target)
-    if key and call.learn_shortcut((src, result, *others.values())):
+def _checked_run(parameters: tuple[Any, ...], dtype: Any, given: dict[str, Any], out: Any) -> Any:
+    call, inputs, target = plan_elementwise(parameters, dtype, given, out)
+    result, (src, *others) = call.run(inputs, target), given.values()
+    if (
+        dtype is None
+        and given.keys() <= {"src", "diff_dst"}
+        and call.learn_shortcut((src, result, *others))
+    ):
         if len(_latest) >= _MOST_SHORTCUTS:
             _latest.clear()
-        _latest[key] = call
+        with suppress(TypeError):  # A parameter that is no key, such as an array.
+            _latest[*parameters, src.shape, src.dtype, out is None, len(others), setting()] = call
     return result if out is None else out
+
+
+def _quick_run(algorithm: Any, alpha: Any, beta: Any, src: Any, out: Any, *others: Any) -> Any:
+    """The result, if a call like this one has been checked before, or else None."""
+    try:
+        call = _latest[
+            algorithm, alpha, beta, src.shape, src.dtype, out is None, len(others), setting()
+        ]
+    except (KeyError, AttributeError, TypeError):
+        return None
+    result = call.result.allocate() if out is None else out
+    return (
+        result
+        if call.shortcut and call.shortcut.attempt(kept_scratch.buffer, src, result, *others)
+        else None
+    )
 
 
 def elementwise(
@@ -170,9 +176,13 @@ def elementwise(
         dtype: the result's type, by default src's. To an integer it rounds and saturates.
         out: where to write the result. It may be src.
     """
-    quantised = scales is not None or zero_points is not None
-    others = quantisers(scales, zero_points, ("src", "dst")) if quantised else {}
-    return _run((algorithm, alpha, beta), dtype, src, others, out)
+    if (
+        dtype is scales is zero_points is None
+        and (result := _quick_run(algorithm, alpha, beta, src, out)) is not None
+    ):
+        return result
+    given = {"src": src, **quantisers(scales, zero_points, ("src", "dst"))}
+    return _checked_run((algorithm, alpha, beta), dtype, given, out)
 
 
 def elementwise_backward(
@@ -188,4 +198,6 @@ def elementwise_backward(
 
     If the algorithm's name ends in "_use_dst_for_bwd", pass the forward result in place of `src`.
     """
-    return _run((algorithm, alpha, beta), None, src, {"diff_dst": diff_dst}, out)
+    if (result := _quick_run(algorithm, alpha, beta, src, out, diff_dst)) is not None:
+        return result
+    return _checked_run((algorithm, alpha, beta), None, {"src": src, "diff_dst": diff_dst}, out)

@@ -87,8 +87,10 @@ class Layer:
         ):
             call, packed, shortcut = bound
             result = call.dst.allocate() if out is None else out
-            arrays = src, packed, result, *self._buffers, *operands
-            if shortcut and shortcut.attempt(shortcut.words, arrays, kept_scratch.buffer):
+            scratch = kept_scratch.buffer
+            if shortcut and shortcut.attempt(
+                scratch, src, packed, result, *self._buffers, *operands
+            ):
                 return result
         return self._checked_call(src, operands, out)
 

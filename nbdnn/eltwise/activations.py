@@ -36,9 +36,7 @@ def _gated(x: Tile, gate: Tile) -> Tile:
 
 
 def _choose(mask: Tile, chosen: Tile | float, otherwise: Tile | float, like: Tile) -> Tile:
-    return where(
-        mask, chosen if isinstance(chosen, Tile) else Tile.full(like.shape, chosen), otherwise
-    )
+    return where(mask, like.filled(chosen), otherwise)
 
 
 def _if(mask: Tile, old: Tile, emit_new: Callable[[], Tile]) -> Tile:
@@ -96,8 +94,8 @@ def _mish_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
 
 
 def _gelu_erf(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    u, bell, ratio = normal_parts(x)
-    return multiply_add(-u * ratio, bell, at_least(x, 0))
+    u, tail = functions.normal_tail(x)
+    return multiply_add(-u, tail, at_least(x, 0))
 
 
 def _gelu_erf_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
@@ -157,7 +155,7 @@ def _any_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:
 
 def _simple_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:
     """For a whole number of halves, up to 3.5 either way, by a root and products."""
-    base, result = _if(beta < 0, x, lambda: 1 / x), x.map(lambda _, factor: factor, alpha)
+    base, result = _if(beta < 0, x, lambda: 1 / x), x.filled(alpha)
     result = _if(~_is_whole(beta), result, lambda: _root(x, beta) * alpha)
     for count in (1, 2, 3):
         result = where(abs(beta) >= count, result * base, result)
@@ -217,7 +215,7 @@ _FROM_SRC: dict[str, Formula] = {
     "sqrt": lambda x, a, b: 0.5 / x.intrinsic("sqrt"),
     "clip_v2": lambda x, a, b: _choose((x > a) & (x < b), 1, 0, x),
     "clip": lambda x, a, b: _choose((x > a) & (x <= b), 1, 0, x),
-    "linear": lambda x, a, b: x.map(lambda _, slope: slope, a),
+    "linear": lambda x, a, b: x.filled(a),
     "abs": lambda x, a, b: where(x > 0, 1, where(x < 0, -1, x)),
     "square": lambda x, a, b: x + x,
     "log": lambda x, a, b: 1 / x,

@@ -11,6 +11,7 @@ import numpy as np
 from nbdnn.eltwise import polynomials
 from nbdnn.eltwise.polynomials import TAIL_KNEE, fit
 from nbdnn.simd.lanewise import (
+    any_lane,
     at_least,
     at_most,
     bits_of,
@@ -20,8 +21,10 @@ from nbdnn.simd.lanewise import (
     times_power_of_two,
     where,
 )
-from nbdnn.simd.tile import multiply_add
-from nbdnn.simd.values import Tile
+from nbdnn.simd.shape import F32
+from nbdnn.simd.shuffle import permute
+from nbdnn.simd.tile import multiply_add, update_if
+from nbdnn.simd.values import Tile, compiling_for
 
 LN2 = math.log(2)
 # ln 2 in two parts. The first is short, so that whole multiples of it are exact.
@@ -29,6 +32,7 @@ _LN2_PARTS = {
     4: (0.693145751953125, 1.428606820309417e-06),
     8: (0.6931471803691238, 1.9082149292705877e-10),
 }
+_PIECES, _PIECE_WIDTH, _PIECE_DEGREE = 16, 0.34375, 6
 
 
 class Limits(NamedTuple):
@@ -50,8 +54,8 @@ def limits(x: Tile) -> Limits:
     return _LIMITS[x.shape.dtype.itemsize]
 
 
-def _polynomial(x: Tile, coefficients: Sequence[float]) -> Tile:
-    total = Tile.full(x.shape, coefficients[0])
+def _polynomial(x: Tile, coefficients: Sequence[Tile | float]) -> Tile:
+    total = x.filled(coefficients[0])
     for coefficient in coefficients[1:]:
         total = multiply_add(total, x, coefficient)
     return total
@@ -152,3 +156,29 @@ def normal_parts(x: Tile) -> tuple[Tile, Tile, Tile]:
     u = at_most(abs(x), reach)
     coefficients = fit(polynomials.tail_remainder, 0, reach / (reach + TAIL_KNEE), degree)
     return u, exp_in_reach(u * u * -0.5), _polynomial(u / (u + TAIL_KNEE), [*coefficients, 0.5])
+
+
+def normal_tail(x: Tile) -> tuple[Tile, Tile]:
+    """u = |x| held to `tail_reach`, and Φ(−u)."""
+
+    def emit_anywhere() -> Tile:
+        _, bell, ratio = normal_parts(x)
+        return bell * ratio
+
+    u, instruction = at_most(abs(x), limits(x).tail_reach), compiling_for.get().permute(4, _PIECES)
+    if instruction is None or (x.shape.dtype, x.shape.lanes) != (F32, _PIECES):
+        return u, emit_anywhere()
+    # Near zero, each lane takes the polynomial of its own piece of the range, which spares the exp.
+    shifted = multiply_add(u, 1 / _PIECE_WIDTH, rounding_constant(u))
+    offset = multiply_add(shifted - rounding_constant(u), -_PIECE_WIDTH, u)
+    span = -_PIECE_WIDTH / 2, _PIECE_WIDTH / 2
+    pieces = [
+        fit(polynomials.tail_around(k * _PIECE_WIDTH), *span, _PIECE_DEGREE) for k in range(_PIECES)
+    ]
+    coefficients = [
+        permute(instruction, Tile.of_lanes(F32, each), bits_of(shifted)) for each in zip(*pieces)
+    ]
+    near, far = _polynomial(offset, coefficients), u > (_PIECES - 0.5) * _PIECE_WIDTH
+    return u, update_if(
+        any_lane(far), near, lambda: where(far, emit_anywhere(), near), likely=False
+    )

@@ -17,17 +17,18 @@ from nbdnn.eltwise.chain import OLD, Epilogue, EpilogueSpec, Link
 from nbdnn.layouts.boxes import Loop, copied_boxes
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import LEAST_STREAMED_BYTES, reorder_steps, zero_padding_steps
-from nbdnn.layouts.window import ceil_div
+from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Step, with_table
-from nbdnn.runtime.spec import Call, Spec
+from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Target
 
 CODES = 256
-_ITEM_BYTES = 32 << 10
+_ITEM_BYTES = 128 << 10
 _BYTES_PER_CYCLE, _CYCLES_PER_VECTOR = 64, 2
+_PATCH_GRANULE = 256  # elements: whole tiles, and whole cache lines
 _LEAST_RUN = 8  # Shorter runs are quicker through a dense copy.
 
 
@@ -38,11 +39,12 @@ class MapPlan(NamedTuple):
     outer: list[Loop]
     patches: int
     patches_per_item: int
+    fill: Call  # `(codes, table)`
 
 
 @dataclass(frozen=True)
 class MapSpec(Spec):
-    """With no `epilogue`, it looks bytes up in the table that its third pointer gives."""
+    """With no `epilogue`, it looks bytes up among results that each thread first fills in."""
 
     factory = "nbdnn.eltwise.mapping_kernel:map_kernel"
     line: Shape  # of src
@@ -137,18 +139,16 @@ class Map:
         line = Shape(src.numpy_dtype, 1, 4, target.lanes(epilogue.working.itemsize))
         spec = MapSpec(line, epilogue.dst, epilogue, _should_stream(dst, line))
         by_table = not self.obstacle_to_table(target) if by_table is None else by_table
+        fill, threads = NO_CALL, engine.threads_for(self.cycles(target, by_table))
         if by_table:
-            pointers.append(Ref(SHARED, shared.reserve(CODES)))
-            filling = Call(TableSpec(Shape(line.dtype, 1, 1, line.lanes), epilogue), ())
-            steps.append(Step(filling, 1, 1, 0, with_table(pointers[2:], table)))
+            fill = Call(TableSpec(Shape(line.dtype, 1, 1, line.lanes), epilogue), ())
             line = Shape(np.dtype(np.uint8), 1, 2, target.vector_bytes)
             spec = MapSpec(line, line.dtype, None, _should_stream(dst, line))
-        plan = _plan(box.loops, epilogue.dst.itemsize)
-        items, threads = (
-            ceil_div(plan.patches, plan.patches_per_item),
-            engine.threads_for(self.cycles(target, by_table)),
+        plan = _plan(box.loops, epilogue.dst.itemsize, threads, fill)
+        items = ceil_div(plan.patches, plan.patches_per_item)
+        steps.append(
+            Step(Call(spec, plan), items, threads, LINE_BYTES + CODES, with_table(pointers, table))
         )
-        steps.append(Step(Call(spec, plan), items, threads, 0, with_table(pointers, table)))
         if dst is self.dst:
             return steps + zero_padding_steps(dst, dst_ref, engine)
         return [*steps, *reorder_steps(dst, self.dst, place, dst_ref, engine)]
@@ -161,9 +161,11 @@ def _should_stream(dst: MemoryDesc, line: Shape) -> bool:
     )
 
 
-def _plan(loops: tuple[Loop, ...], itemsize: int) -> MapPlan:
+def _plan(loops: tuple[Loop, ...], itemsize: int, threads: int, fill: Call) -> MapPlan:
     run, *outer = loops or (Loop(1, 1, 1),)
-    patch = _ITEM_BYTES // itemsize
+    size = prod(loop.size for loop in loops)
+    items = round_up(ceil_div(size * itemsize, _ITEM_BYTES), threads)
+    patch = round_up(ceil_div(size, items), _PATCH_GRANULE)
     parts = ceil_div(run.size, patch)
     return MapPlan(
         run.size,
@@ -172,4 +174,5 @@ def _plan(loops: tuple[Loop, ...], itemsize: int) -> MapPlan:
         outer,
         parts * prod(loop.size for loop in outer),
         ceil_div(patch, run.size),
+        fill,
     )

@@ -5,20 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from nbdnn.eltwise.epilogue import apply_chain
 from nbdnn.eltwise.mapping import CODES, MapPlan, MapSpec, TableSpec
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.memory import LINE_BYTES
-from nbdnn.runtime.record_types import address_of
+from nbdnn.runtime.record_types import BYTES, address_of, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.shuffle import look_up
 from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
-
-BYTE = np.dtype(np.uint8)
 
 
 @verb
@@ -47,7 +43,7 @@ def load_codes(spec: MapSpec, codes: Pointer) -> Tile | None:
 def map_kernel(spec: MapSpec) -> Entry:
     width, itemsize, streams = spec.line.width, spec.dst.itemsize, spec.streams
     rest = replace(spec, line=replace(spec.line, vectors=1))
-    lanes = spec.line.lanes
+    lanes, looks_up = spec.line.lanes, spec.epilogue is None
 
     @njit
     def apply_run(tables: Any, src: Pointer, dst: Pointer, i: int, stop: int, body: int) -> None:
@@ -80,9 +76,13 @@ def map_kernel(spec: MapSpec) -> Entry:
         scratch: Any,
         src: Pointer,
         dst: Pointer,
-        codes: Pointer,
+        _: Any,
         table: Pointer,
     ) -> None:
+        codes = view(BYTES, scratch, LINE_BYTES)
+        if looks_up and not scratch[0]:
+            plan.fill(codes, table)
+            scratch[0] = 1
         first, tables = item * plan.patches_per_item, (load_codes(spec, codes), table)
         for patch in range(first, least(first + plan.patches_per_item, plan.patches)):
             number, part = divide(patch, plan.parts)
@@ -98,7 +98,7 @@ def map_kernel(spec: MapSpec) -> Entry:
             stop = plan.run if part == plan.parts - 1 else least(body + plan.patch, plan.run)
             apply_run(tables, source, target, body * (part > 0), stop, body)
 
-    return Entry(apply, (MapPlan, int, WORD, spec.line.dtype, spec.dst, BYTE, WORD))
+    return Entry(apply, (MapPlan, int, WORD, spec.line.dtype, spec.dst, WORD, WORD))
 
 
 @verb
@@ -110,12 +110,10 @@ def table_kernel(spec: TableSpec) -> Entry:
     words, epilogue, lanes = replace(spec.vector, dtype=WORD), spec.epilogue, spec.vector.lanes
 
     @njit
-    def fill(
-        plan: Any, item: int, scratch: Any, codes: Pointer, _: Any, __: Any, table: Pointer
-    ) -> None:
+    def fill(plan: Any, codes: Pointer, table: Pointer) -> None:
         numbers = tile.ramp(words, 0, 1)
         for first in range(0, CODES, lanes):
             values = as_codes(numbers + tile.full(words, first), spec)
             tile.store(apply_chain(epilogue, table, values, codes), codes + first)
 
-    return Entry(fill, (WORD, int, WORD, epilogue.dst, WORD, WORD, WORD))
+    return Entry(fill, (WORD, epilogue.dst, WORD))

@@ -49,15 +49,27 @@ def atanh_remainder(square: Decimal) -> Decimal:
 
 def tail_remainder(v: Decimal) -> Decimal:
     """Φ(−u) = exp(−u²/2) · (1/2 + v · this)."""
-    u = TAIL_KNEE * v / (1 - v)
+    return (_tail_ratio(TAIL_KNEE * v / (1 - v)) - Decimal("0.5")) / v
+
+
+@cache
+def tail_around(centre: float) -> Callable[[Decimal], Decimal]:
+    """Φ(−u), as a function of u − centre."""
+
+    def tail(offset: Decimal) -> Decimal:
+        u = Decimal(centre) + offset
+        return _tail_ratio(u) / (u * u / 2).exp()
+
+    return tail
+
+
+def _tail_ratio(u: Decimal) -> Decimal:
     if u > 4:  # Laplace's continued fraction.
         fraction = u
         for k in range(300, 0, -1):
             fraction = u + k / fraction
-        ratio = 1 / (fraction * _ROOT_OF_TWO_PI)
-    else:
-        series = term = u
-        for k in range(3, 300, 2):
-            series += (term := term * u * u / k)
-        ratio = (u * u / 2).exp() / 2 - series / _ROOT_OF_TWO_PI
-    return (ratio - Decimal("0.5")) / v
+        return 1 / (fraction * _ROOT_OF_TWO_PI)
+    series = term = u
+    for k in range(3, 300, 2):
+        series += (term := term * u * u / k)
+    return (u * u / 2).exp() / 2 - series / _ROOT_OF_TWO_PI

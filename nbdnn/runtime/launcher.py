@@ -130,9 +130,10 @@ def share(job: Any, seats: Any, items: int) -> None:
 
 
 @njit
-def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
-    plan = view(PLANS, plan_array[objects.DATA], 0)
-    job = view(WORDS, scratch_array[objects.DATA], 0)
+def launch(plan_array: Pointer, arguments: Any) -> int:
+    """The arguments are the scratch, and then the arrays."""
+    plan, python = view(PLANS, plan_array[objects.DATA], 0), system.release_gil()
+    job = view(WORDS, view(WORDS, arguments[objects.TUPLE_ITEMS], 0)[objects.DATA], 0)
     team = view(WORDS, plan.team, 0)
     pointers = job + POINTERS
     job[FALLS_BACK] = 0
@@ -149,7 +150,7 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
             elif ref.array == LITERAL:
                 start = 0
             else:
-                start = view(WORDS, arrays[objects.TUPLE_ITEMS + ref.array], 0)[objects.DATA]
+                start = view(WORDS, arguments[objects.ARRAYS + ref.array], 0)[objects.DATA]
             pointers[position] = start + ref.offset_bytes
         if step.threads > 1 and system.replace_if(team + BUSY, 0, 1):
             job[STEP] = address_of(step)
@@ -162,10 +163,12 @@ def launch(plan_array: Pointer, arrays: Any, scratch_array: Pointer) -> None:
             scratch[0] = 0
             for item in range(step.items):
                 run_item(job, step, item, scratch)
+    system.take_gil(python)
+    return system.python_bool(1)
 
 
 def launcher_kernel(spec: LauncherSpec) -> Entry:
-    return Entry(launch, (WORD, WORD, WORD))
+    return Entry(launch, (WORD, WORD))
 
 
 def worker_kernel(spec: WorkerSpec) -> Entry:

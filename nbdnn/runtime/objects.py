@@ -8,6 +8,7 @@ _HEADER = object.__basicsize__ // 8
 
 TYPE = _HEADER - 1
 TUPLE_ITEMS = tuple.__basicsize__ // 8
+ARRAYS = TUPLE_ITEMS + 1  # in the launcher's arguments, after the scratch
 DATA, RANK, SHAPE, STRIDES, _, DTYPE, FLAGS = range(_HEADER, _HEADER + 7)
 INT_BITS = 0xFFFFFFFF  # RANK and FLAGS are C ints.
 WRITEABLE = 0x400

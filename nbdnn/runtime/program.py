@@ -8,14 +8,13 @@ what it has left in scratch for later items.
 
 from __future__ import annotations
 
-import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from nbdnn.runtime.builtins import as_builtin
 from nbdnn.runtime.kernels import kernel_address
 from nbdnn.runtime.memory import LINE_BYTES, grow_scratch, kept_scratch, private_pitch
 from nbdnn.runtime.records import encode
@@ -120,12 +119,6 @@ class Schedule:
         return JOB_BYTES + self.threads * self.scratch_pitch + self.shared_bytes
 
 
-@cache
-def _launcher(target: Target) -> Callable[..., None]:
-    prototype = ctypes.CFUNCTYPE(None, ctypes.py_object, ctypes.py_object, ctypes.py_object)
-    return prototype(kernel_address(LauncherSpec(), target))
-
-
 class Program:
     """A compiled schedule. Any number of threads may run it at once."""
 
@@ -146,11 +139,11 @@ class Program:
             ],
         )
         self.words, self.kernels = encode(plan, target)
-        self._launch = _launcher(target)
+        self._launch = as_builtin(kernel_address(LauncherSpec(), target), self.words)
 
     def run(self, *arrays: np.ndarray) -> None:
         """Run on arrays that the caller has checked against the plan."""
         scratch = kept_scratch.buffer
         if len(scratch) < self._scratch_bytes:
             scratch = grow_scratch(self._scratch_bytes)
-        self._launch(self.words, arrays, scratch)
+        self._launch(scratch, *arrays)

@@ -6,19 +6,17 @@ takes to run.
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from nbdnn.runtime.builtins import as_builtin
 from nbdnn.runtime.kernels import kernel_address
 from nbdnn.runtime.program import LauncherSpec, Program
 from nbdnn.runtime.records import encode
 from nbdnn.runtime.spec import Spec
-
-_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int64, *[ctypes.py_object] * 3)
 
 
 class Expected(NamedTuple):
@@ -54,7 +52,7 @@ def _expected(position: int, array: np.ndarray) -> Expected:
 
 
 class Shortcut:
-    """`attempt(words, arrays, scratch)` runs the program and is true, or does nothing and is false.
+    """`attempt(scratch, *arrays)` runs the program and is true, or does nothing and is false.
 
     It runs if the objects at `read` and `written` are plain arrays with the form of these examples,
     which have no negative strides, and if they are apart and the scratch is large enough.
@@ -78,5 +76,6 @@ class Shortcut:
             read=[_expected(position, examples[position]) for position in read],
             written=_expected(written, examples[written]),
         )
-        self.words = encode(plan, program.target)[0]
-        self.attempt = _PROTOTYPE(kernel_address(ShortcutSpec(), program.target))
+        self.attempt = as_builtin(
+            kernel_address(ShortcutSpec(), program.target), encode(plan, program.target)[0]
+        )

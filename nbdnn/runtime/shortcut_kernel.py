@@ -25,26 +25,26 @@ def matches(array: Any, expected: Expected) -> bool:
 
 
 @njit
-def attempt(words: Any, arrays: Any, scratch: Any) -> int:
+def attempt(words: Any, arrays: Any) -> int:
+    scratch = view(WORDS, arrays[objects.TUPLE_ITEMS], 0)
     plan = view(PLANS, words[objects.DATA], 0)
-    written = view(WORDS, arrays[objects.TUPLE_ITEMS + plan.written.position], 0)
+    written = view(WORDS, arrays[objects.ARRAYS + plan.written.position], 0)
     roomy = view(WORDS, scratch[objects.SHAPE], 0)[0] >= plan.scratch_bytes
     if not (
         roomy and matches(written, plan.written) and written[objects.FLAGS] & objects.WRITEABLE
     ):
-        return 0
+        return system.python_bool(0)
     for index in range(len(plan.read)):
         expected = plan.read[index]
-        read = view(WORDS, arrays[objects.TUPLE_ITEMS + expected.position], 0)
+        read = view(WORDS, arrays[objects.ARRAYS + expected.position], 0)
         if not matches(read, expected):
-            return 0
+            return system.python_bool(0)
         gap = written[objects.DATA] - read[objects.DATA]
         apart = (gap >= expected.nbytes) | (-gap >= plan.written.nbytes)
         if not (apart | ((gap == 0) & (plan.in_place > 0))):
-            return 0
-    system.call_address(plan.launcher, plan.program, arrays, scratch)
-    return 1
+            return system.python_bool(0)
+    return system.call_address(plan.launcher, plan.program, arrays)
 
 
 def shortcut_kernel(spec: ShortcutSpec) -> Entry:
-    return Entry(attempt, (WORD, WORD, WORD))
+    return Entry(attempt, (WORD, WORD))

@@ -49,10 +49,12 @@ def pause() -> None:
 
 
 @verb
-def call_address(function: Scalar, *arguments: Any) -> None:
+def call_address(function: Scalar, *arguments: Any) -> Scalar:
     values = [argument.value for argument in arguments]
     signature = ir.FunctionType(I64, [value.type for value in values])
-    builder().call(builder().inttoptr(function.value, signature.as_pointer()), values)
+    return Scalar(
+        builder().call(builder().inttoptr(function.value, signature.as_pointer()), values)
+    )
 
 
 def _c_function(name: str, result: ir.Type = I32) -> Callable[..., Any]:
@@ -73,3 +75,6 @@ fesetenv = _c_function("fesetenv")
 allocate_lock = _c_function("PyThread_allocate_lock", ADDRESS)
 acquire_lock = _c_function("PyThread_acquire_lock")
 release_lock = _c_function("PyThread_release_lock")
+release_gil = _c_function("PyEval_SaveThread", ADDRESS)
+take_gil = _c_function("PyEval_RestoreThread")
+python_bool = _c_function("PyBool_FromLong", ADDRESS)

@@ -73,6 +73,9 @@ class Target:
     def masked_cost(self, itemsize: int) -> int:
         return self.masked_move_cost if itemsize >= self.least_masked_bytes else _LANE_BY_LANE_COST
 
+    def permute(self, itemsize: int, lanes: int) -> Permute | None:
+        return next((each for each in self.permutes if each[:2] == (itemsize, lanes)), None)
+
     def dot(self, src: str) -> Dot | None:
         return next((d for d in self.dots if d.src == src and d.feature in self.features), None)
 

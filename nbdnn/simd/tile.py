@@ -272,10 +272,12 @@ def prefetch_to_write(pointer: Pointer) -> None:
     emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(1), I32(3), I32(1))
 
 
-def update_if(condition: ir.Value, old: Tile, emit_new: Callable[[], Tile]) -> Tile:
+def update_if(
+    condition: ir.Value, old: Tile, emit_new: Callable[[], Tile], likely: bool = True
+) -> Tile:
     """`emit_new()` where `condition` holds at run time, and otherwise `old`, with a branch."""
     before = builder().block
-    with builder().if_then(condition, likely=True):
+    with builder().if_then(condition, likely):
         new, taken = emit_new(), builder().block
 
     def emit_merge(kept: ir.Value, changed: ir.Value) -> ir.Value:

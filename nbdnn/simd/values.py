@@ -142,6 +142,15 @@ class Tile:
             register = constant_vector(element, (number,) * shape.lanes)
         return cls(shape, [register] * (shape.rows * shape.vectors))
 
+    @classmethod
+    def of_lanes(cls, dtype: np.dtype, numbers: Sequence[float]) -> Tile:
+        register = constant_vector(element_type(dtype), tuple(np.array(numbers, dtype).tolist()))
+        return cls(Shape(dtype, 1, 1, len(numbers)), [register])
+
+    def filled(self, other: Operand) -> Tile:
+        """A tile of this shape that holds `other`."""
+        return self.map(lambda _, register: register, other)
+
     @property
     def is_float(self) -> bool:
         return self.shape.dtype in (F32, F64)

@@ -100,7 +100,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups * max(view.ic, view.oc))
     permute = None
     if max(view.ic, view.oc) > 1:
-        permute = next((p for p in target.permutes if p[:2] == (view.dtype.itemsize, lanes)), None)
+        permute = target.permute(view.dtype.itemsize, lanes)
         if permute is None:
             raise Skip(
                 f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
