@@ -18,7 +18,7 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.targets import Target
 
-Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave"]
+Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave", "spread"]
 
 MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
 MOST_FIELDS = 8
@@ -55,6 +55,7 @@ class MoveSpec(Spec):
     lanes: int
     fields: int = 0
     streams: bool = False
+    spare: int = 0  # zeros that follow the fields of each record in dst
 
     def cycles(self, run: float, across: float) -> float:
         """Roughly, for a patch that is in cache."""
@@ -93,6 +94,22 @@ def move_call(spec: MoveSpec, run: Loop, across: Loop, tables: Sequence[list[int
 def narrowed(lanes: int, size: int) -> int:
     """No more lanes than `size` elements need."""
     return min(lanes, 1 << (size - 1).bit_length())
+
+
+def filling_move(
+    run: Loop, across: Loop, spare: int, types: Types, target: Target
+) -> MoveSpec | None:
+    """One that also writes the `spare` zeros after each short run, as in a block of channels."""
+    lanes, record = min(types.lanes(target), MOST_TRANSPOSED_LANES), run.size + spare
+    if run.dst != 1 or across.dst != record or record > MOST_FIELDS:
+        return None
+    if across.src == 1:
+        return MoveSpec("interleave", types, lanes, run.size, spare=spare)
+    return (
+        MoveSpec("spread", types, lanes, run.size, spare=spare)
+        if (run.src, across.src) == (1, run.size)
+        else None
+    )
 
 
 def choose_move(run: Loop, across: Loop, types: Types, target: Target) -> MoveSpec:

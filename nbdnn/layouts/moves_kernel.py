@@ -10,8 +10,8 @@ from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import address_of
 from nbdnn.simd import tile
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.shuffle import deinterleave, interleave, transpose
-from nbdnn.simd.values import Pointer, Scalar
+from nbdnn.simd.shuffle import deinterleave, interleave, picked, transpose
+from nbdnn.simd.values import Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
 
@@ -21,8 +21,26 @@ def square_rows(square: Shape, base: Pointer, rows: Any, first: Scalar, live: An
     return tile.indexed(square, base + first * stride, offsets + first * moves_on, live)
 
 
+@verb
+def padded(spec: MoveSpec, planes: Tile) -> Tile:
+    zeros = tile.zeros(planes.shape).registers[:1]
+    return Tile.of_rows(
+        planes.shape, [*([each] for each in planes.registers), *[zeros] * spec.spare]
+    )
+
+
+@verb
+def spread(spec: MoveSpec, records: Tile) -> Tile:
+    record, zero = spec.fields + spec.spare, records.shape.width
+    places = (divmod(index, record) for index in range(record * spec.lanes))
+    return picked(
+        records, [n * spec.fields + field if field < spec.fields else zero for n, field in places]
+    )
+
+
 def move_kernel(spec: MoveSpec) -> Entry:
     lanes, fields, streams = spec.lanes, spec.fields, spec.streams
+    record = fields + spec.spare
     vector = Shape(spec.types.held, 1, 1, lanes)
     square = Shape(spec.types.held, lanes, 1, lanes)
     planes = Shape(spec.types.held, fields, 1, lanes)
@@ -86,10 +104,18 @@ def move_kernel(spec: MoveSpec) -> Entry:
         for j in range(0, across, lanes):
             sources = tile.strided(planes, src + j, pitch)
             if j + lanes <= across:
-                tile.store(interleave(tile.load(planes, sources)), dst + j * fields)
+                tile.store(interleave(padded(spec, tile.load(planes, sources))), dst + j * record)
             else:
-                block = interleave(tile.load(planes, sources, across - j))
-                tile.store(block, dst + j * fields, (across - j) * fields)
+                block = interleave(padded(spec, tile.load(planes, sources, across - j)))
+                tile.store(block, dst + j * record, (across - j) * record)
+
+    def spreading(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        for j in range(0, across, lanes):
+            if j + lanes <= across:
+                tile.store(spread(spec, tile.load(records, src + j * fields)), dst + j * record)
+            else:
+                block = spread(spec, tile.load(records, src + j * fields, (across - j) * fields))
+                tile.store(block, dst + j * record, (across - j) * record)
 
     def deinterleaving(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
         # Wanted fields that lie side by side come out together, and any others one at a time.
@@ -114,5 +140,6 @@ def move_kernel(spec: MoveSpec) -> Entry:
         "transpose": transposing,
         "interleave": interleaving,
         "deinterleave": deinterleaving,
+        "spread": spreading,
     }
     return Entry(njit(moves[spec.kind]), (MovePlan, *spec.types, int, int))

@@ -17,6 +17,7 @@ from nbdnn.layouts.moves import (
     MoveSpec,
     Types,
     choose_move,
+    filling_move,
     move_call,
     narrowed,
 )
@@ -73,21 +74,30 @@ def reorder_steps(
 ) -> tuple[Step, ...]:
     """Steps that copy every element and zero the padding of `dst`."""
     types = Types.of(src.numpy_dtype, dst.numpy_dtype)
-    copies = (_step(box, False, types, src_ref, dst_ref, engine) for box in copied_boxes(src, dst))
-    appended = dst.appendix.steps(dst_ref, engine) if dst.appendix else ()
-    return (*copies, *zero_padding_steps(dst, dst_ref, engine), *appended)
+    boxes, spare = list(copied_boxes(src, dst)), sum(dst.padded_shape) - sum(dst.shape)
+    filling = None
+    if len(dst.blocks) == len(boxes) == 1 and dst.outer_shape[dst.blocks[0].axis] == 1 and spare:
+        run, across, *_ = (*boxes[0].loops, _ONCE, _ONCE)
+        filling = filling_move(run, across, spare, types, engine.target)
+    copies = (_step(box, filling, types, src_ref, dst_ref, engine) for box in boxes)
+    padding = () if filling else zero_padding_steps(dst, dst_ref, engine)
+    return (*copies, *padding, *(dst.appendix.steps(dst_ref, engine) if dst.appendix else ()))
 
 
 def zero_padding_steps(desc: MemoryDesc, ref: Ref, engine: Engine) -> list[Step]:
     types = Types.of(desc.numpy_dtype, desc.numpy_dtype)
-    return [_step(box, True, types, ref, ref, engine) for box in padding_boxes(desc)]
+    return [
+        _step(box, MoveSpec("zero", types, 1), types, ref, ref, engine)
+        for box in padding_boxes(desc)
+    ]
 
 
 def _step(
-    box: Box, is_padding: bool, types: Types, src_ref: Ref, dst_ref: Ref, engine: Engine
+    box: Box, given: MoveSpec | None, types: Types, src_ref: Ref, dst_ref: Ref, engine: Engine
 ) -> Step:
-    box, types = _in_wider_words(box, types)
-    plan = _plan_box(box, is_padding, types, engine.target)
+    """`given` is the move, or the kind of move that zeroes, if that is not left to choose."""
+    box, types = (box, types) if given else _in_wider_words(box, types)
+    plan = _plan_box(box, given, types, engine.target)
     nbytes = prod(loop.size for loop in box.loops) * types.held.itemsize
     items = ceil_div(plan.patches, plan.patches_per_item)
     refs = [src_ref.moved(box.src * plan.src_itemsize), dst_ref.moved(box.dst * plan.dst_itemsize)]
@@ -108,7 +118,7 @@ def _in_wider_words(box: Box, types: Types) -> tuple[Box, Types]:
 
 
 def _choose(
-    box: Box, is_padding: bool, types: Types, target: Target
+    box: Box, given: MoveSpec | None, types: Types, target: Target
 ) -> tuple[MoveSpec, list[Loop]]:
     """The move, and the box's loops with the move's two in front."""
     run, *outer = box.loops or (_ONE_ELEMENT,)
@@ -117,7 +127,9 @@ def _choose(
         found = next((loop for loop in outer if loop.src == src_stride), None)
         return outer.pop(outer.index(found) if found else 0) if outer else _ONCE
 
-    if is_padding:
+    if given and given.spare:
+        return given, [run, *outer]
+    if given:
         if run.dst != 1:
             run, outer = _ONE_ELEMENT, [run, *outer]
         return MoveSpec("zero", types, narrowed(types.lanes(target), run.size)), [
@@ -136,8 +148,8 @@ def _choose(
     return choose_move(run, across, types, target), [run, across, *outer]
 
 
-def _plan_box(box: Box, is_padding: bool, types: Types, target: Target) -> ReorderPlan:
-    move, (run, across, *outer) = _choose(box, is_padding, types, target)
+def _plan_box(box: Box, given: MoveSpec | None, types: Types, target: Target) -> ReorderPlan:
+    move, (run, across, *outer) = _choose(box, given, types, target)
     cell = move.lanes if move.kind == "gather" else 1
     item_size = _ITEM_BYTES // (types.held.itemsize * cell)
     tables = []

@@ -13,8 +13,15 @@ from llvmlite import ir
 
 from nbdnn.simd.lanewise import at_least, at_most, bits_of, float_of, is_nan, where
 from nbdnn.simd.numba_types import element_type
-from nbdnn.simd.shape import F32, F64, dtype_name
-from nbdnn.simd.values import Tile, builder, compiling_for, emit_call, mangled
+from nbdnn.simd.shape import F32, F64, Shape, dtype_name
+from nbdnn.simd.values import (
+    Tile,
+    builder,
+    compiling_for,
+    emit_call,
+    emit_shuffle,
+    mangled,
+)
 
 _S32 = np.dtype(np.int32)
 
@@ -90,10 +97,43 @@ def _rounded(x: Tile, dtype: np.dtype) -> Tile:
     limits = np.iinfo(dtype)
     if limits.max > 2**31:
         return _to_integers(f"fpto{'s' if limits.min else 'u'}i.sat", x.intrinsic("rint"), dtype)
-    x = at_least(where(is_nan(x), 0, x), limits.min) if limits.min else where(x > 0, x, 0)
+    return _saturated(_nearly_saturated(x, dtype), dtype)
+
+
+def _nearly_saturated(x: Tile, dtype: np.dtype) -> Tile:
+    """s32 that saturates to the right value.
+
+    Out of range, x86 gives the lowest integer, NaN included; Arm saturates, and gives 0 for NaN.
+    """
+    limits = np.iinfo(dtype)
+    x = where(is_nan(x), 0, x) if limits.min else x
     if limits.max.bit_length() > np.finfo(x.shape.dtype).nmant:
         return where(x < limits.max + 1, _to_integers("lrint", x, _S32), limits.max)
-    return _to_integers("lrint", at_most(x, limits.max), _S32).cast("trunc", dtype)
+    x = at_least(x, limits.min) if x.shape.dtype == F64 else x
+    return _to_integers("lrint", at_most(x, limits.max), _S32)
+
+
+def emit_packed(row: Tile, dtype: np.dtype) -> Tile:
+    """One row in `dtype`. Bytes may come as one register, and then perhaps with spare lanes."""
+    shape, target = row.shape, compiling_for.get()
+    names = [
+        target.instructions.get(f"pack_{name}_{shape.lanes}", "") for name in ("int16", dtype.name)
+    ]
+    packs = all(names) and dtype.itemsize == 1 and shape.dtype in (F32, _S32)
+    if not (packs and 2 <= shape.vectors <= 4):
+        return emit_conversion(row, dtype)
+    registers = [*(_nearly_saturated(row, dtype) if row.is_float else row).registers * 2][:4]
+    for name, bits in zip(names, (16, 8)):
+        narrow = ir.VectorType(ir.IntType(bits), shape.lanes * 32 // bits)
+        registers = [
+            emit_call(name, narrow, *pair) for pair in zip(registers[::2], registers[1::2])
+        ]
+    # Those instructions work within each 16 bytes, which thus hold four lanes of every register.
+    vectors = shape.vectors + (shape.vectors == 3 and target.masked_cost(1) == 1)
+    order = [
+        lane // 4 * 16 + v * 4 + lane % 4 for v in range(vectors) for lane in range(shape.lanes)
+    ]
+    return Tile(Shape(dtype, 1, 1, len(order)), [emit_shuffle(registers[0], registers[0], order)])
 
 
 def _has_instruction(stored: Format) -> bool:

@@ -81,3 +81,13 @@ def distance(first: Pointer, second: Pointer) -> Scalar:
     start, stop = (builder().ptrtoint(pointer.value, I64) for pointer in (first, second))
     shift = I64(second.dtype.itemsize.bit_length() - 1)
     return Scalar(builder().ashr(builder().sub(stop, start), shift, flags=("exact",)))
+
+
+def or_zeros(condition: ir.Value, place: Pointer) -> Pointer:
+    """`place` if the condition holds, and otherwise a vector's worth of zeros; with no branch."""
+    module, kind = builder().module, ir.ArrayType(I64, 8)
+    if not (zeros := module.globals.get("zeros")):
+        zeros = ir.GlobalVariable(module, kind, "zeros")
+        zeros.initializer, zeros.global_constant, zeros.linkage = kind(None), True, "internal"
+    other = pinned(Pointer(builder().bitcast(zeros, place.value.type), place.dtype))
+    return Pointer(builder().select(condition, place.value, other.value), place.dtype)

@@ -10,8 +10,17 @@ from llvmlite import ir
 
 from nbdnn.simd.lanewise import where
 from nbdnn.simd.numba_types import element_type
+from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Permute
-from nbdnn.simd.values import Tile, builder, compiling_for, emit_call, emit_shuffle
+from nbdnn.simd.values import (
+    I32,
+    Tile,
+    builder,
+    compiling_for,
+    emit_call,
+    emit_opaque,
+    emit_shuffle,
+)
 from nbdnn.simd.verb import verb
 
 # Shuffles that stay within, or move whole, 16-byte parts are the cheapest on every target.
@@ -34,6 +43,32 @@ def _emit_pick(registers: Sequence[ir.Value], elements: Sequence[int]) -> ir.Val
         taken = [lanes + e % lanes if e // lanes == index else i for i, e in enumerate(elements)]
         result = emit_shuffle(result, register, taken)
     return result
+
+
+def as_words(parts: Sequence[Tile]) -> Tile:
+    """A vector of 32-bit words, with a byte from each of up to four vectors, and zeros for the rest."""
+    lanes, registers = parts[0].shape.lanes, [part.registers[0] for part in parts]
+    registers += [registers[0].type(None)] * (4 - len(parts))
+    while len(registers) > 1:
+        registers = [
+            emit_shuffle(a, b, range(2 * a.type.count))
+            for a, b in zip(registers[::2], registers[1::2])
+        ]
+    joined = emit_opaque(registers[0])
+    words = emit_shuffle(joined, joined, [i % 4 * lanes + i // 4 for i in range(4 * lanes)])
+    return Tile(
+        Shape(np.dtype(np.int32), 1, 1, lanes),
+        [builder().bitcast(words, ir.VectorType(I32, lanes))],
+    )
+
+
+def picked(row: Tile, elements: Sequence[int]) -> Tile:
+    """A row of the given elements of another. The one just past its end is zero."""
+    lanes, registers = row.shape.lanes, [*row.registers, row.registers[0].type(None)]
+    starts = range(0, len(elements), lanes)
+    return Tile.of_rows(
+        row.shape, [[_emit_pick(registers, elements[i : i + lanes]) for i in starts]]
+    )
 
 
 @verb

@@ -119,6 +119,12 @@ _X86_SHORTCUTS = (
     ("convert_f16", "f16c", ""),
     ("scale_v16f32", "avx512f", "llvm.x86.avx512.mask.scalef.ps.512"),
     ("scale_v8f64", "avx512f", "llvm.x86.avx512.mask.scalef.pd.512"),
+    ("pack_int16_8", "avx2", "llvm.x86.avx2.packssdw"),
+    ("pack_int8_8", "avx2", "llvm.x86.avx2.packsswb"),
+    ("pack_uint8_8", "avx2", "llvm.x86.avx2.packuswb"),
+    ("pack_int16_16", "avx512bw", "llvm.x86.avx512.packssdw.512"),
+    ("pack_int8_16", "avx512bw", "llvm.x86.avx512.packsswb.512"),
+    ("pack_uint8_16", "avx512bw", "llvm.x86.avx512.packuswb.512"),
     ("look_up_bytes", "avx512vbmi", "llvm.x86.avx512.vpermi2var.qi.512"),
 )
 # Widest first.

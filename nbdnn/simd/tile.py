@@ -15,7 +15,7 @@ from functools import partial
 
 from llvmlite import ir
 
-from nbdnn.simd.conversion import emit_conversion
+from nbdnn.simd.conversion import emit_conversion, emit_packed
 from nbdnn.simd.index import least, most
 from nbdnn.simd.lanewise import where
 from nbdnn.simd.numba_types import ADDRESS, MASK, element_type
@@ -167,25 +167,25 @@ def store(
     live: Scalar | None = None,
     step: Scalar | None = None,
 ) -> None:
-    rows = each_row(tile.shape, rows)
-    tile = emit_conversion(tile, rows[0].dtype)
-    shape = tile.shape
-
-    def emit_vector(register: ir.Value, row: Pointer, vector: int) -> None:
+    def emit_vector(shape: Shape, register: ir.Value, row: Pointer, vector: int) -> None:
         address = (row + vector * shape.lanes).to(register.type)
-        if count is None:
+        wanted = tile.shape.width if count is None and shape.width > tile.shape.width else count
+        if wanted is None:
             builder().store(register, address, align=1)
             return
         name = f"llvm.masked.store.{mangled(register.type)}.p0"
         if step is not None:
             name = f"llvm.masked.scatter.{mangled(register.type)}.v{shape.lanes}p0"
             address = _emit_addresses(shape, row, vector, step)
-        emit_call(name, ir.VoidType(), register, address, I32(1), _emit_mask(shape, vector, count))
+        emit_call(name, ir.VoidType(), register, address, I32(1), _emit_mask(shape, vector, wanted))
 
-    for index, row in enumerate(rows):
+    for index, row in enumerate(each_row(tile.shape, rows)):
         with if_live(index, live):
-            for vector, register in enumerate(tile.row(index)):
-                emit_vector(register, row, vector)
+            line = (emit_packed if count is None else emit_conversion)(
+                tile.one_row(index), row.dtype
+            )
+            for vector, register in enumerate(line.registers):
+                emit_vector(line.shape, register, row, vector)
 
 
 @verb
@@ -234,6 +234,15 @@ def _emit_dot(dot: Dot, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.
     )
 
 
+def dot_add(dot: Dot | None, left: Tile, right: Tile, addend: Tile) -> Tile:
+    """`multiply_add` of lanes that, given a `dot`, each hold a word of narrow elements."""
+    return (
+        left.map(partial(_emit_dot, dot), right, addend)
+        if dot
+        else multiply_add(left, right, addend)
+    )
+
+
 @verb
 def outer_add(
     acc: Tile, rows: Rows, offset: Scalar, weights: Pointer, dot: Dot | None = None
@@ -246,11 +255,7 @@ def outer_add(
     right, sums = load(line, weights), []
     for index, row in enumerate(each_row(acc.shape, rows)):
         left, total = broadcast(line, row + offset), acc.one_row(index)
-        sums.append(
-            left.map(partial(_emit_dot, dot), right, total)
-            if dot
-            else multiply_add(left, right, total)
-        )
+        sums.append(dot_add(dot, left, right, total))
     return Tile.of_rows(acc.shape, [total.registers for total in sums])
 
 

@@ -47,6 +47,13 @@ def emit_shuffle(first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.
     return builder().shuffle_vector(first, second, constant_vector(I32, tuple(lanes)))
 
 
+def emit_opaque(register: ir.Value) -> ir.Value:
+    """The same register. LLVM would merge the shuffles before and after it into dearer ones."""
+    return builder().asm(
+        ir.FunctionType(register.type, [register.type]), "", "=v,0", [register], False
+    )
+
+
 def emit_splat(scalar: ir.Value, lanes: int) -> ir.Value:
     vector = builder().insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
     return emit_shuffle(vector, vector, [0] * lanes)

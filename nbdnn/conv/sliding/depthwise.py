@@ -6,7 +6,7 @@ lanes. It needs contiguous channels, and loses when there are too few to fill a 
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import gcd, prod
 from typing import NamedTuple
@@ -28,6 +28,7 @@ from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
 from nbdnn.conv.parts.packing import pack_first, packed_lines
 from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
+from nbdnn.conv.words import dot_for
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -55,6 +56,7 @@ class Unit(NamedTuple):
 class DepthwiseSpec(Spec):
     factory = "nbdnn.conv.sliding.depthwise_kernel:depthwise_kernel"
     line: Line
+    stacked: int  # rows of taps whose bytes share a word, for a dot product
     ic: int
     oc: int
     groups: int  # in a vector
@@ -105,8 +107,17 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
             raise Skip(
                 f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
             )
+    line = choose_line(view, view.w, target, lanes, _MOST_ROWS)
+    layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
+    dot = dot_for(view.desc, "u8", target) if view.desc.src.dtype == "u8" else None
+    stacked = 1
+    if dot and view.h.kernel > 1 and permute is None and lanes in dict(dot.intrinsics):
+        stacked = ceil_div(view.h.kernel, ceil_div(view.h.kernel, dot.width))
+        line = replace(line, acc=replace(line.acc, dtype=np.dtype(np.int32)), dot=dot)
+        layout = layout.with_type(dot.weights)
     spec = DepthwiseSpec(
-        line=choose_line(view, view.w, target, lanes, _MOST_ROWS),
+        line=line,
+        stacked=stacked,
         ic=view.ic,
         oc=view.oc,
         groups=groups,
@@ -116,14 +127,14 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         src=view.src_dtype,
         epilogue=view.epilogue,
     )
-    layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
     vectors = view.pixels * ceil_div(view.groups, spec.groups)
     lines = vectors * view.ic * prod(axis.kernel * axis.in_range_share for axis in (view.d, view.h))
+    lines /= stacked
     ideal, loads, tiles = spec.line.counts(view.w)
     cycles = price(
         depthwise_call=1,
-        depthwise_product=lines * ideal * slowness(view.dtype),
-        depthwise_load=(lines * loads + vectors)
+        depthwise_product=lines * ideal * slowness(view.dtype, line.dot),
+        depthwise_load=(lines * loads * stacked + vectors)
         * (target.masked_cost(view.src_dtype.itemsize) if spec.masked else 1),
         depthwise_line=(lines + vectors) * tiles,
         depthwise_far_line=far_lines(view.data_bytes, target),

@@ -14,9 +14,9 @@ from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import Table, view
 from nbdnn.simd import tile
-from nbdnn.simd.index import in_range
-from nbdnn.simd.shuffle import permute
-from nbdnn.simd.values import Pointer, Scalar, Tile
+from nbdnn.simd.index import in_range, least, or_zeros, pinned
+from nbdnn.simd.shuffle import as_words, permute
+from nbdnn.simd.values import Pointer, Scalar, emit_less
 from nbdnn.simd.verb import verb
 
 
@@ -25,18 +25,36 @@ def if_masked(spec: DepthwiseSpec, count: Scalar) -> Scalar | None:
     return count if spec.masked else None
 
 
+@verb
+def row_offsets(spec: DepthwiseSpec, rows: Scalar, pitch: Scalar) -> list[Scalar]:
+    """Of the rows in a word. Any past `rows` repeat the last, and meet weights of zero."""
+    return [pinned(least(row, rows - 1) * pitch) for row in range(spec.stacked)]
+
+
 def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
     shape, epilogue, ic, oc, deep = spec.line.acc, spec.epilogue, spec.ic, spec.oc, spec.deep
     vector, width = replace(shape, rows=1), spec.groups * oc
 
     numbers, lanes = replace(vector, dtype=np.dtype(f"i{shape.dtype.itemsize}")), shape.lanes
-    number_table = Table(numbers.dtype)
+    number_table, stacked = Table(numbers.dtype), spec.stacked
 
-    def emit_tap(place: Pointer) -> Any:
-        return tile.load(vector, place, None if width == vector.lanes else width)
+    def emit_tap(place: Pointer, context: Any) -> Any:
+        count, (rows, pitch) = None if width == lanes else width, context[3]
+        if stacked == 1:
+            return tile.load(vector, place, count)
+        places = (or_zeros(emit_less(row, rows), place + pitch * row) for row in range(stacked))
+        return as_words(
+            [tile.load(replace(vector, dtype=place.dtype), each, count) for each in places]
+        )
 
-    def emit_input(place: Pointer, context: tuple[Tile, Tile]) -> Any:
-        mask, sources = context
+    def emit_input(place: Pointer, context: Any) -> Any:
+        mask, sources, offsets, _ = context
+        if stacked > 1:
+            narrow = replace(vector, dtype=place.dtype)
+            places = [place, *(place + offset for offset in offsets[1:])]
+            return as_words(
+                [tile.load(narrow, each, mask if spec.masked else None) for each in places]
+            )
         channels = tile.load(vector, place, mask if spec.masked else None)
         return permute(spec.permute, channels, sources) if spec.permute else channels
 
@@ -63,7 +81,8 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
         )
         sources = view(number_table, plan.sources, 0)
         kernel_w, dst_w = w.kernel, plan.phases * plan.dst.w
-        weights_d = h.kernel * kernel_w * width
+        weights_h = kernel_w * width
+        weights_d = h.kernel * weights_h
         weights_ic = d.kernel * weights_d
         for n in range(box[0][0], box[0][1]):
             for od in range(box[1][0], box[1][1]):
@@ -76,7 +95,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                         (oh * h.stride - h.pad) * plan.src.h + first_kd * src_d + first_kh * src_h
                     )
                     dst_row = dst + n * plan.dst.n + od * plan.dst.d + oh * plan.dst.h
-                    first_taps = weights + first_kd * weights_d + first_kh * kernel_w * width
+                    first_taps = weights + first_kd * weights_d + first_kh * weights_h
                     for ow in range(outputs[0], outputs[1], live * plan.phases):
                         iw = ow * w.stride - w.pad
                         valid = in_range(iw, w.dilation, UNBOUNDED, w.src)
@@ -85,13 +104,19 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                             unit, sums = listed[index], start(pieces)
                             mask = tile.lane_mask(vector, 0, unit.groups * ic)
                             for b in range(ic):
-                                context = mask, tile.load(numbers, sources + b * lanes)
+                                picks = tile.load(numbers, sources + b * lanes)
                                 for kd in range(stop_kd - first_kd if deep else 1):
                                     row = inputs + unit.src + kd * src_d
                                     taps = (
                                         first_taps + (index * ic + b) * weights_ic + kd * weights_d
                                     )
-                                    for _ in range(first_kh, stop_kh):
+                                    for kh in range(first_kh, stop_kh, stacked):
+                                        context = (
+                                            mask,
+                                            picks,
+                                            row_offsets(spec, stop_kh - kh, src_h),
+                                            (stop_kh - kh, weights_h),
+                                        )
                                         sums = add_line(
                                             sums,
                                             (row, src_w),
@@ -101,7 +126,10 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                                             context,
                                             pieces,
                                         )
-                                        row, taps = row + src_h, taps + kernel_w * width
+                                        row, taps = (
+                                            row + stacked * src_h,
+                                            taps + stacked * weights_h,
+                                        )
                             rows = tile.strided(shape, results + unit.dst, dst_w, live)
                             count, total = if_masked(spec, unit.groups * oc), finish(sums, pieces)
                             store_channel_lanes(

@@ -21,7 +21,7 @@ def filter_kernel(spec: FilterSpec) -> Entry:
     pattern = replace(vector, fold=interleaved)
     start, add_line, finish = line_functions(
         spec.line,
-        lambda place: tile.broadcast(pattern, place),
+        lambda place, _: tile.broadcast(pattern, place),
         lambda place, lanes: tile.load(vector, place, lanes),
     )
 

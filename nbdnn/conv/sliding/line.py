@@ -13,7 +13,7 @@ from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import MOST_BITS, Shape, Static
-from nbdnn.simd.targets import Target
+from nbdnn.simd.targets import Dot, Target
 
 _MOST_TAPS = 8
 ITEMS_PER_THREAD = 4
@@ -27,6 +27,7 @@ class Line(Static):
     more_taps: bool  # whether the kernel has several whole stretches
     last_taps: int  # that are left over after them
     in_pieces: bool  # whether sums are long enough to need it
+    dot: Dot | None = None  # that takes several lines of taps at once
 
     def counts(self, axis: Axis) -> tuple[float, float, float]:
         """For each output and line of taps: ideal cycles, vector loads, and tiles."""

@@ -12,6 +12,7 @@ import numpy as np
 from nbdnn.conv.parts.boxes_kernel import Range, locate
 from nbdnn.conv.parts.product import piece_steps
 from nbdnn.conv.sliding.line import CoverPlan, CoverSpec, Line
+from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.simd import tile
 from nbdnn.simd.index import bit_range, ceil_divide, divide, emit_has_bit, least, pinned
@@ -25,7 +26,18 @@ _SPAN = (int, int)
 
 def sweep_entry(sweep: Any, plan: type, line: Line, src: np.dtype, dst: np.dtype) -> Entry:
     data = line.acc.dtype
-    arguments = plan, int, _SPAN, (_SPAN,) * 4, _SPAN, data, src, data, dst, WORD
+    arguments = (
+        plan,
+        int,
+        _SPAN,
+        (_SPAN,) * 4,
+        _SPAN,
+        data,
+        src,
+        numpy_type(line.dot.weights) if line.dot else data,
+        dst,
+        WORD,
+    )
     return Entry(sweep, arguments, variants=line.acc.rows)
 
 
@@ -39,14 +51,14 @@ def _slide(
         """Add one stretch of taps. `valid` has a bit for each input that is not padding."""
         uses: dict[int, dict[int, Tile]] = {}
         for tap in range(taps):
-            weight = emit_tap(weights[0] + weights[1] * tap)
+            weight = emit_tap(weights[0] + weights[1] * tap, context)
             for output in rows:
                 uses.setdefault(output * line.stride + tap, {})[output] = weight
 
         def emit_column(column: int, place: Pointer) -> Tile:
             value, sums = emit_input(place, context), [Tile(vector, acc.row(row)) for row in rows]
             for output, weight in uses[column].items():
-                sums[output] = tile.multiply_add(value, weight, sums[output])
+                sums[output] = tile.dot_add(line.dot, value, weight, sums[output])
             return Tile.of_rows(acc.shape, [total.registers for total in sums])
 
         (place, pitch), previous, valid = inputs, 0, pinned(valid)
