@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,24 @@ Values = Mapping[str, Any] | None
 Extras = dict[str, Operand]
 
 
+def _converted(name: str, value: Any, dtype: str) -> np.ndarray:
+    values = np.asarray(as_operand(value, name := spelled(name)))
+    with np.errstate(all="ignore"):
+        converted = np.array(values, numpy_type(dtype), order="C", ndmin=1)
+    if dtype == "f32":
+        check_values(name, converted, dtype)
+    elif (wrong := values != converted).any():
+        raise ValueError(
+            f"{name} has the value {values.reshape(wrong.shape)[wrong][0]}; "
+            "expected a whole number in the range of its tensor's type"
+        )
+    converted.flags.writeable = False
+    return converted
+
+
+_converted_number = lru_cache(maxsize=1024)(_converted)
+
+
 def quantisers(
     scales: Values, zero_points: Values, roles: Sequence[str] = ROLES
 ) -> dict[str, np.ndarray]:
@@ -23,16 +42,8 @@ def quantisers(
     found = {}
     for (argument, (suffix, dtype)), given in zip(QUANTISERS.items(), (scales, zero_points)):
         for role, value in by_role(given, argument, roles):
-            name = spelled(role + suffix)
-            values = np.asarray(as_operand(value, name))
-            with np.errstate(all="ignore"):
-                found[role + suffix] = converted = np.array(values, numpy_type(dtype), order="C")
-            if dtype == "s32" and (wrong := values != converted).any():
-                raise ValueError(
-                    f"{name} has the value {values[wrong].flat[0]}; expected a whole number in the range of {role}'s type"
-                )
-            if dtype == "f32":
-                check_values(name, converted, dtype)
+            convert = _converted_number if type(value) in (int, float) else _converted
+            found[role + suffix] = convert(role + suffix, value, dtype)
     return found
 
 
@@ -51,7 +62,7 @@ def layer_quantisers(scales: Values, zero_points: Values) -> dict[str, np.ndarra
             "weights_zero_point"
         ]  # As most are, and any other rules out the quickest kernels.
     return {
-        name: v.reshape(-1) if v.size == max(v.shape, default=1) else v for name, v in found.items()
+        name: v.reshape(-1) if v.ndim > 1 and v.size in v.shape else v for name, v in found.items()
     }
 
 

@@ -69,6 +69,6 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
             steps += conversion.steps(desc.refs[role], places[role], desc.refs, shared, engine)
         return Schedule(steps + nested_steps(desc, nested, places), shared.nbytes)
 
-    cycles = nested.cycles + sum(map(reorder_cycles, copies.values()))
+    cycles = nested.cycles + sum(reorder_cycles(copy.with_padding()) for copy in copies.values())
     resolved = desc.replace(weights=nested.desc.weights) if desc.weights.is_any else desc
     return Offer(resolved, cycles, schedule=schedule, nested=(nested,))

@@ -123,6 +123,6 @@ def choose_move(run: Loop, across: Loop, types: Types, target: Target) -> MoveSp
             return MoveSpec("interleave", types, square, run.size)
         if not across.size <= run.src <= most_fields < run.size:
             return MoveSpec("transpose", types, square)
-    if run.dst == 1 and 1 < run.src <= most_fields < run.size:
+    if run.dst == 1 and 1 < run.src <= min(most_fields, run.size - 2):
         return MoveSpec("deinterleave", types, square, run.src)
     return MoveSpec("gather", types, 1)

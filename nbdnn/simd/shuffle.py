@@ -8,12 +8,18 @@ from dataclasses import replace
 import numpy as np
 from llvmlite import ir
 
+from nbdnn.simd import tile
+from nbdnn.simd.index import least
 from nbdnn.simd.lanewise import where
 from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.targets import Permute
 from nbdnn.simd.values import (
+    I1,
     I32,
+    I64,
+    Pointer,
+    Scalar,
     Tile,
     builder,
     compiling_for,
@@ -43,6 +49,14 @@ def _emit_pick(registers: Sequence[ir.Value], elements: Sequence[int]) -> ir.Val
         taken = [lanes + e % lanes if e // lanes == index else i for i, e in enumerate(elements)]
         result = emit_shuffle(result, register, taken)
     return result
+
+
+@verb
+def consecutive(vector: Shape, words: Pointer, count: Scalar) -> Scalar:
+    """How many of the first `count` words go up by one each. It may read a whole vector of them."""
+    first = tile.load(vector, words) - Tile.of_lanes(vector.dtype, range(vector.lanes))
+    breaks = builder().bitcast(first.compare("!=", words[0]).registers[0], ir.IntType(vector.lanes))
+    return least(count, Scalar(builder().cttz(builder().zext(breaks, I64), I1(0))))
 
 
 def as_words(parts: Sequence[Tile]) -> Tile:

@@ -31,6 +31,7 @@ OC_BLOCKS = (16, 8, 4)
 # Enough pixels to make streaming the weights cheap; few enough that their sums stay in cache.
 _BOX_PIXELS = 800
 _LEAST_BOX_PIXELS = 48
+_GROUPED_BOX_BYTES = 256 << 10
 _LONGEST_ROW = 128
 _SHALLOW_TERMS = 32
 _ITEMS_PER_THREAD, _ITEM_CYCLES = 8, 150_000
@@ -155,9 +156,8 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     joins = panels.ic_block == 1 or view.src.w * view.w.dilation == panels.ic_block * view.src.c
     runs = ceil_div(view.ic, panels.ic_block) / (view.w.kernel if joins else 1)
     pieces = ceil_div(view.ic * view.taps // acc.fold, product.piece_steps(view.dtype))
-    # Each group goes over the whole of a box, which may have left the cache by then.
-    box_bytes = view.data_bytes * min(1, _BOX_PIXELS / view.pixels)
-    spilled = (view.groups > 1) * (view.src.c == 1) * min(1, box_bytes / 2 / target.l2_bytes)
+    # A group takes a little from each pixel, in a pattern that the CPU's prefetcher cannot follow.
+    spilled = (view.groups > 1) * (view.src.c == 1) * min(1, view.data_bytes / 8 / target.l2_bytes)
     return price(
         direct_call=1,
         direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
@@ -184,12 +184,16 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
 def _grid(view: Forward, panels: Panels, threads: int, cycles: float) -> Grid:
     units = view.groups * panels.per_group
     most, longest_row = (size * (1 + 2 * _is_shallow(view)) for size in (_BOX_PIXELS, _LONGEST_ROW))
+    if view.groups > 1 and view.src.c == 1:  # Each group goes over the whole box, a little a pixel.
+        room = max(_GROUPED_BOX_BYTES, 4 * panels.layout.nbytes)
+        most = min(most, max(_LEAST_BOX_PIXELS, room * view.pixels // view.data_bytes))
     whole = make_grid(view, most, longest_row)._replace(units=Cut(units, 1))
     if threads == 1:
         return whole
     # More items even out threads that drift apart, but each costs some cycles to start.
     items = threads * min(_ITEMS_PER_THREAD, ceil(cycles / threads / _ITEM_CYCLES))
-    pixels = min(most, max(_LEAST_BOX_PIXELS, ceil_div(view.pixels, items)))
+    least = min(_LEAST_BOX_PIXELS, ceil_div(view.pixels, threads))
+    pixels = min(most, max(least, ceil_div(view.pixels, items)))
     by_pixels = make_grid(view, pixels, longest_row)._replace(units=Cut(units, 1))
     # Each thread should keep to its own part of the larger operand.
     weights_are_larger = view.oc * view.taps > view.pixels

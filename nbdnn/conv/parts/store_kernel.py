@@ -10,7 +10,7 @@ from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.shuffle import transpose
+from nbdnn.simd.shuffle import consecutive, transpose
 from nbdnn.simd.values import WORD, Pointer
 
 
@@ -63,7 +63,7 @@ def _along_channels(spec: StoreSpec) -> Any:
 
 def _transposing(spec: StoreSpec) -> Any:
     epilogue, lanes = spec.epilogue, spec.lanes
-    square = Shape(spec.sums_dtype, lanes, 1, lanes)
+    square, offsets = Shape(spec.sums_dtype, lanes, 1, lanes), Shape(WORD, 1, 1, lanes)
 
     def store(
         plan: StorePlan,
@@ -81,14 +81,23 @@ def _transposing(spec: StoreSpec) -> Any:
             p = 0
             while p < pixels:
                 count = least(lanes, pixels - p)
-                for q in range(1, count):
-                    if dst_rows[p + q] != dst_rows[p] + q:
-                        count = q
-                        break
+                count = consecutive(offsets, dst_rows + p, count)
+                out = dst + dst_rows[p] + first * plan.dst.c
+                if (count == lanes) & (live >= lanes):
+                    planes = transpose(
+                        tile.load(
+                            square, tile.indexed(square, sums + (first - channel), sums_rows + p)
+                        )
+                    )
+                    store_channel_rows(
+                        epilogue, table, first, planes, tile.strided(square, out, plan.dst.c)
+                    )
+                    p += count
+                    continue
                 rows = tile.indexed(square, sums + (first - channel), sums_rows + p, count)
                 planes = transpose(tile.load(square, rows))
-                out = tile.strided(square, dst + dst_rows[p] + first * plan.dst.c, plan.dst.c, live)
-                store_channel_rows(epilogue, table, first, planes, out, count, live)
+                places = tile.strided(square, out, plan.dst.c)
+                store_channel_rows(epilogue, table, first, planes, places, count, live)
                 p += count
 
     return store

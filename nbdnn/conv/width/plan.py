@@ -131,7 +131,7 @@ def _tile(view: Forward, target: Target) -> Shape:
 class Design:
     view: Forward
     target: Target
-    most_pixels: int
+    threads: int = 1
 
     @lazy
     def acc(self) -> Shape:
@@ -142,16 +142,20 @@ class Design:
         view = self.view
         room = int(self.target.l2_bytes * _BOX_SHARE_OF_L2) // view.dtype.itemsize
         per_pixel = view.ic * phase_count(view) + 2 * view.oc
+        share = ceil_div(view.pixels, _ITEMS_PER_THREAD * self.threads if self.threads > 1 else 1)
         image = prod(axis.dst + halo(axis) for axis in view.axes)
         if "channels" in (view.src.contiguous, view.dst.contiguous):
             together = ceil_div(self.acc.lanes, min(view.ic, view.oc))
         else:
-            together = max(
-                1, min(room // (per_pixel * image), view.groups * self.most_pixels // view.pixels)
-            )
+            together = max(1, min(room // (per_pixel * image), view.groups * share // view.pixels))
         units = Cut(view.groups, ceil_div(view.groups, together))
-        pixels = min(self.most_pixels, room // (per_pixel * units.longest))
-        pixels = max(pixels, _LEAST_BOX_PIXELS, 2 * halo(view.w))
+        pixels = min(share, room // (per_pixel * units.longest))
+        least = _LEAST_BOX_PIXELS
+        if units.parts < self.threads:
+            least = min(
+                least, max(self.acc.width // 2, ceil_div(view.h.dst, self.threads) * view.w.dst)
+            )
+        pixels = max(pixels, least, 2 * halo(view.w))
         # Square enough that the halo is a small part of what is staged.
         longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
         return make_grid(view, pixels, longest_row)._replace(units=units)
@@ -223,6 +227,7 @@ class Design:
             move=moves,
             width_spilled=moves * min(1, self.staged_size * acc.dtype.itemsize / target.l2_bytes),
             width_scattered=moves * (view.src.c == 1) * min(1, self.planes.channels / _MANY_PLANES),
+            width_serial=ideal * (view.groups == 1) * min(1, acc.width / view.pixels),
             width_far_line=far_lines(view.data_bytes, target),
             packed_line=packed_lines(view, layout),
             awaited_line=awaited_lines(layout.nbytes, ideal, target),
@@ -231,7 +236,7 @@ class Design:
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     view = forward_view(request, "direct")
-    design = Design(view, engine.target, view.pixels)
+    design = Design(view, engine.target)
     if (nbytes := design.staged_size * view.dtype.itemsize) > _MOST_STAGED_BYTES:
         raise Skip(f"needs a box's inputs to fit in {_MOST_STAGED_BYTES} bytes, got {nbytes}")
     layout = view.weights
@@ -272,7 +277,7 @@ def _runs(design: Design, weights: MemoryDesc) -> tuple[ProductPlan, list[Run]]:
 def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float) -> Schedule:
     view, target, threads = design.view, engine.target, engine.threads_for(cycles)
     if threads > 1:
-        design = Design(view, target, ceil_div(view.pixels, _ITEMS_PER_THREAD * threads))
+        design = Design(view, target, threads)
     acc, grid, staged, itemsize = design.acc, design.grid, design.staged, view.dtype.itemsize
     product_plan, runs = _runs(design, layout)
     sums_dtype = product.sums_dtype(view.dtype, sum(run.closes for run in runs))

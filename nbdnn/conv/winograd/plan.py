@@ -22,6 +22,7 @@ from nbdnn.conv.winograd.records import (
     Products,
     Strip,
     Tables,
+    Tiling,
     Weights,
     WinogradPlan,
     WinogradSpec,
@@ -122,14 +123,21 @@ def _fallback(schemes: Schemes, panels: Panels, staged: Strides) -> Fallback:
     )
 
 
-def _blocks(design: Design, threads: int) -> Cut:
-    row_tiles, blocks = ceil_div(design.tiles, design.acc.rows), design.blocks
+def _tiling(design: Design, threads: int) -> Tiling:
+    """Blocks are whole register tiles, unless that would leave threads with uneven shares."""
+    unit, blocks = design.acc.rows, design.blocks
+    shares_panels = design.view.groups * design.panels.per_group % threads == 0
+    if not shares_panels and design.tiles < _BLOCKS_PER_THREAD * threads * unit:
+        return make_tiling(
+            design, Cut(design.tiles, min(design.tiles, round_up(blocks, threads))), 1
+        )
+    row_tiles = ceil_div(design.tiles, unit)
     # Threads share out the blocks if U is small enough to read once more for each; else the panels.
     if threads > 1 and design.u_bytes < design.target.l2_bytes:
         blocks = min(row_tiles, round_up(max(blocks, _BLOCKS_PER_THREAD * threads), threads))
-    elif design.view.groups * design.panels.per_group % threads:
+    elif not shares_panels:
         blocks = min(row_tiles, round_up(blocks, threads))
-    return Cut(row_tiles, blocks)
+    return make_tiling(design, Cut(row_tiles, blocks), unit)
 
 
 def _to_sums(design: Design, m_point: int) -> Call:
@@ -178,7 +186,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     is_shared = view.needs_packing(design.layout) and not design.on_the_fly
     threads = engine.threads_for(cycles / (_SHARING_FACTOR if is_shared else 1))
     engine = engine._replace(threads=threads)
-    tiling, scratch = make_tiling(design, _blocks(design, threads), design.acc.rows), Layout()
+    tiling, scratch = _tiling(design, threads), Layout()
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
     scratch.reserve(LINE_BYTES)  # Which block is in V.
     inputs = make_inputs(design, "inputs", design.schemes, design.padded_ic, tiles, scratch)
