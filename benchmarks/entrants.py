@@ -59,7 +59,7 @@ class Peer:
 
 @dataclass(frozen=True)
 class Residual:
-    """A prepared layer with a bias, a residual and a ReLU fused: by "sum", by "operand", or "bare" of all three."""
+    """A layer with a bias, a ReLU and a residual, by "sum" or "operand"; or "bare" of all three."""
 
     way: str
 

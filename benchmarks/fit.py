@@ -18,6 +18,7 @@ Sample = tuple[str, Setting, dict[str, float]]
 # Apart from the report's seed, so that the report judges the model on problems it has not seen.
 _SEEDS = {"avx512": 1, "avx2": 2}
 _RIVAL_WEIGHT = 2
+_SHARPNESS, _STIFFNESS = 25, 4  # The stiffness is where held-out problems fared best.
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -82,4 +83,26 @@ def fit(samples: list[Sample]) -> dict[str, float]:
         return np.concatenate([errors / 2, gaps, (log_prices - start) / 3])
 
     start = np.log(list(PRICES.values()))
-    return dict(zip(PRICES, np.exp(least_squares(residuals, start, loss="soft_l1", f_scale=0.2).x)))
+    fitted = np.exp(least_squares(residuals, start, loss="soft_l1", f_scale=0.2).x)
+    return dict(zip(PRICES, _nudged(fitted, counts, times, problem)))
+
+
+def _nudged(
+    prices: np.ndarray, counts: np.ndarray, times: np.ndarray, problem: np.ndarray
+) -> np.ndarray:
+    """The prices, moved a little to where a soft choice of the cheapest loses the least."""
+    from scipy.optimize import minimize
+
+    firsts = np.flatnonzero(np.diff(problem, prepend=-1))
+    slowness = np.log(times / np.minimum.reduceat(times, firsts)[problem])
+    losses = slowness + 1 / (1 + np.exp((np.log(1.08) - slowness) / 0.02))
+    free = np.array([name != "cold_line" for name in PRICES])
+
+    def total_loss(moves: np.ndarray) -> float:
+        costs = counts @ (prices * np.exp(moves * free))
+        odds = (np.minimum.reduceat(costs, firsts)[problem] / costs) ** _SHARPNESS
+        return (
+            np.bincount(problem, odds * losses) / np.bincount(problem, odds)
+        ).sum() + _STIFFNESS * moves @ moves
+
+    return prices * np.exp(minimize(total_loss, 0 * prices).x * free)

@@ -66,7 +66,8 @@ def _race(
     call = direction or ("plain" if forward.plain else "prepared")
     print(f"{describe_setting()}, {forward.dt}, {ours.layout}, {call}, {ours.algorithm}")
     print(
-        f"A ratio is the peer's time over ours: in f32, but for oneDNN's u8 and bf16. {', '.join(peers.loaded_versions())}"
+        f"A ratio is the peer's time over ours: in f32, but for oneDNN's u8 and bf16."
+        f" {', '.join(peers.loaded_versions())}"
     )
     table = LayerTable(layers, [peer.name for peer in rivals])
     table.print_headings()

@@ -26,8 +26,8 @@ VERSION = "oneDNN " + ".".join(map(str, _library.dnnl_version().contents))
 _ENGINE_CPU = 1
 _STREAM_IN_ORDER = 1
 _TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int8": 5, "uint8": 6}
-_ELTWISE = """relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh swish
-log clip clip_v2 pow gelu_erf round mish hardswish"""
+_ELTWISE = """relu tanh elu square abs sqrt linear soft_relu hardsigmoid logistic exp gelu_tanh
+swish log clip clip_v2 pow gelu_erf round mish hardswish"""
 _FIRST_ELTWISE = 0x20
 _SCALES = 4096
 _FORMAT_TAG_ANY = 1

@@ -47,12 +47,13 @@ class DataAxes:
     def operand(
         self, argument: str, desc: MemoryDesc, dst: MemoryDesc, is_slope: bool
     ) -> MemoryDesc:
-        """It broadcasts against the result as in NumPy; but a vector of slopes is for the channels."""
+        """It broadcasts against the result as in NumPy, but a vector of slopes is per channel."""
         rank, shape, given = len(dst.shape), self.users(dst).shape, desc.shape
         if is_slope and len(given) == 1:
             if given not in ((1,), dst.shape[1:2]):
                 raise ValueError(
-                    f"{argument} has shape {given}; expected one slope, or {dst.shape[1]}, one per channel"
+                    f"{argument} has shape {given}; "
+                    f"expected one slope, or {dst.shape[1]}, one per channel"
                 )
             return desc.along(1, rank)
         while len(desc.shape) < len(shape):

@@ -46,7 +46,7 @@ def convolution(
         padding: one integer, an integer or `(left, right)` for each axis, "valid" or "same".
         channels_last: src and the result are shaped `(N, *spatial, C)`.
         post_ops: names such as "relu", and `nbdnn.post` objects, applied in order after the bias.
-        operands: an array for each `Binary` and `Prelu` in post_ops, which broadcasts to the result.
+        operands: an array for each `Binary` and `Prelu` in post_ops. It broadcasts to the result.
         scales, zero_points: values for "src", "weights" and "dst", where those are quantised.
         fpmath: "bf16" or "any" lets float32 operands be rounded to bfloat16, where that is quicker.
         dtype: the result's type. Narrowing to an integer rounds and saturates.

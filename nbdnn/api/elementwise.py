@@ -38,7 +38,7 @@ _MOST_SHORTCUTS = 256
 
 
 class EltwiseCall:
-    """All checks and choices for one combination of forms. With a `diff_dst`, it is the gradient."""
+    """All checks and choices for one combination of forms. With a `diff_dst`, of the gradient."""
 
     def __init__(
         self,

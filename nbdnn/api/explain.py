@@ -28,7 +28,8 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
     if getattr(function, "__module__", None) not in _MODULES:
         raise TypeError(
             f"the function is {getattr(function, '__name__', function)}; expected nbdnn's "
-            "convolution, deconvolution, elementwise or a gradient of one. For a layer, call layer.explain(src)"
+            "convolution, deconvolution, elementwise or a gradient of one. "
+            "For a layer, call layer.explain(src)"
         )
     bound = inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()

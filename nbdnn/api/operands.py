@@ -102,7 +102,7 @@ class Binding:
 
 
 class Result(Binding):
-    """The one tensor that a primitive writes: `out`, if that has a form, or a new one like `made`."""
+    """The one tensor that a primitive writes: `out`, given its form, or a new one like `made`."""
 
     def __init__(self, made: MemoryDesc, out: Form | None, as_tensor: bool) -> None:
         super().__init__(out or made)
@@ -130,7 +130,7 @@ class Result(Binding):
     def compute(
         self, primitive: Primitive, inputs: list[np.ndarray], result: Operand, fresh: bool
     ) -> None:
-        """`inputs` has the buffers of the other arguments, in order. A `fresh` result overlaps nothing."""
+        """`inputs` has the other arguments' buffers, in order. A `fresh` result overlaps none."""
         dst, position = self.buffer(result), primitive.output_position
         if not fresh:
             inputs = [

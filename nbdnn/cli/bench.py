@@ -9,13 +9,14 @@ from typing import NamedTuple
 import nbdnn
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.info import describe_setting
-from nbdnn.cli.operands import DTYPES, make_operands
+from nbdnn.cli.operands import make_operands
 from nbdnn.cli.options import add_convolution_options, load_layers
 from nbdnn.cli.peak import fma_peak
 from nbdnn.cli.table import LayerTable
 from nbdnn.cli.timing import format_seconds, race
 from nbdnn.cli.trial import prepared_trial
 from nbdnn.conv.strings import Layer
+from nbdnn.layouts.dtypes import numpy_type
 
 
 class _Cost(NamedTuple):
@@ -50,7 +51,7 @@ def _bench(layers: Sequence[Layer], dt: str, algorithm: str, layout: str) -> int
     print(f"{describe_setting()}, {dt}, {layout}")
     table = LayerTable(layers, ("of peak", "first call"))
     table.print_headings()
-    run_peak, peak_operations = fma_peak(DTYPES[dt])
+    run_peak, peak_operations = fma_peak(numpy_type("f64" if dt == "f64" else "f32"))
     costs = []
     for index, layer in enumerate(layers):
         table.start_layer(index)

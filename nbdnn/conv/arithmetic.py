@@ -26,7 +26,7 @@ class Arithmetic(NamedTuple):
         attributes: Attributes,
         others: Mapping[str, MemoryDesc],
     ) -> Arithmetic:
-        """`others` has the bias, scales and so on. `terms` is None if integers must be summed as floats."""
+        """`others` has the bias, scales and so on. With no `terms`, integers sum as floats."""
         product = product_type(*factors)
         if is_float(product):
             return cls(*["f64" if "f64" in (product, result) else "f32"] * 3)

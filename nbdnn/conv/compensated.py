@@ -1,4 +1,4 @@
-"""Integer convolution with a zero point, or a signed src, on kernels that take plain unsigned bytes.
+"""Integer convolution with a zero point, or a signed src, on kernels for plain unsigned bytes.
 
     Σ (src − zero) · wei  =  Σ src · wei  −  Σ zero · wei
 

@@ -19,6 +19,6 @@ def inner_search(request: ConvDesc, engine: Engine, *exclude: str) -> PrimitiveD
 
 
 def nested_steps(outer: ConvDesc, inner: PrimitiveDesc, replaced: Mapping[str, Ref]) -> list[Step]:
-    """The inner steps on the outer request's arguments of the same names, but for those `replaced`."""
+    """The inner steps, on the outer arguments of the same names or on those `replaced`."""
     refs = {**outer.refs, **replaced}
     return inner.schedule.rebound({ref.array: refs[name] for name, ref in inner.desc.refs.items()})

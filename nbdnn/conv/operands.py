@@ -21,8 +21,9 @@ PER_CHANNEL = ("weights_scale", "dst_scale", "src_zero_point", "dst_zero_point")
 def check_bias_units(bias: MemoryDesc | None, names: Iterable[str]) -> None:
     if bias and not is_float(bias.dtype) and any(name.endswith("_scale") for name in names):
         raise TypeError(
-            f"bias has type {bias.dtype}, and scales are given; expected a float bias in real units. "
-            "If it is in the units of the sums, as in ONNX, pass bias * scales['src'] * scales['weights']"
+            f"bias has type {bias.dtype}, and scales are given; expected a float bias in real "
+            "units. If it is in the units of the sums, as in ONNX, "
+            "pass bias * scales['src'] * scales['weights']"
         )
 
 

@@ -68,9 +68,7 @@ class Attributes:
             vars(self)[argument] = masks = tuple(by_role(given, argument))
             for role, mask in masks:
                 if type(mask) is not int or mask < 0:
-                    raise TypeError(
-                        f"{argument}[{role!r}] is {mask!r}; expected a mask, such as 0 for one value"
-                    )
+                    raise TypeError(f"{argument}[{role!r}] is {mask!r}; expected a mask, such as 0")
 
     @property
     def reads_dst(self) -> bool:

@@ -108,7 +108,7 @@ def _number(value: float, working: np.dtype) -> Ref:
 
 @dataclass(frozen=True)
 class Epilogue:
-    """`tensors` has each operand, with dst's rank. Only a kernel that `knows_channels` takes those."""
+    """`tensors` has each operand, with dst's rank. Values by channel need `knows_channels`."""
 
     links: tuple[Link, ...]
     working: str

@@ -110,7 +110,8 @@ def _quantisers(attributes: Attributes | None, shape: tuple[int, ...]) -> dict[s
     for name, mask in masks.items():
         if name.startswith("weights") or mask >> len(shape):
             raise ValueError(
-                f"attributes has {name} with mask {mask}; expected src or dst, and a mask below {2 ** len(shape)}"
+                f"attributes has {name} with mask {mask}; "
+                f"expected src or dst, and a mask below {2 ** len(shape)}"
             )
         found[name] = masked_desc(name, mask, shape)
     return found

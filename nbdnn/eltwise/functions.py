@@ -140,7 +140,7 @@ def log(x: Tile) -> Tile:
 
 
 def positive_power(x: Tile, exponent: Tile, factor: Tile) -> Tile:
-    """factor · x^exponent, for a positive and finite x. The error grows with the exponent, but not with log x."""
+    """factor · x^exponent, for a positive and finite x. Its error does not grow with log x."""
     (n, r), reach = _log_parts(x), 2 * np.finfo(x.shape.dtype).maxexp - 4
     r = r * (1 / LN2)
     whole = _nearest(clamp((n + r) * exponent, -reach, reach), 1)

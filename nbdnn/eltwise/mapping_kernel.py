@@ -47,7 +47,7 @@ def map_kernel(spec: MapSpec) -> Entry:
 
     @njit
     def apply_run(tables: Any, src: Pointer, dst: Pointer, i: int, stop: int, body: int) -> None:
-        """Whole tiles from `body`, where a cache line of dst starts, and masked vectors around them."""
+        """Whole tiles from `body`, which starts a line of dst, and masked vectors around them."""
         streaming = (
             streams
             & (address_of(src) != address_of(dst))

@@ -1,4 +1,4 @@
-"""Makes a kernel a built-in function of Python, which is called several times faster than ctypes."""
+"""Makes a kernel a built-in function of Python, which is much quicker to call than ctypes."""
 
 from __future__ import annotations
 
@@ -34,5 +34,5 @@ def _definition(address: int) -> int:
 
 
 def as_builtin(address: int, words: np.ndarray) -> Callable[..., Any]:
-    """The kernel gets `words` and the tuple of arguments as objects, with the GIL, and returns one."""
+    """The kernel gets `words` and a tuple of arguments, holds the GIL, and returns an object."""
     return _new_function(_definition(address), words, None)

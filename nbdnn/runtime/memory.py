@@ -49,7 +49,7 @@ def _leased(nbytes: int) -> np.ndarray:
         raw = np.empty(nbytes, np.uint8)
     # Through a memoryview, so that NumPy makes this, and not `raw`, the base of all views.
     lease = np.frombuffer(raw.data, np.uint8)
-    weakref.finalize(lease, _recycle, raw)
+    weakref.finalize(lease, _recycle, raw).atexit = False
     return lease
 
 
@@ -106,8 +106,8 @@ class _Scratch(threading.local):
 kept_scratch = _Scratch()
 
 
-def grow_scratch(nbytes: int) -> np.ndarray:
+def grow_scratch(nbytes: int, threads: int) -> np.ndarray:
     buffer = aligned_empty(nbytes, np.uint8)
-    if nbytes <= KEPT_SCRATCH_BYTES:
+    if nbytes <= KEPT_SCRATCH_BYTES + 2 * _MOST_GAP_BYTES * (threads - 1):
         kept_scratch.buffer = buffer
     return buffer

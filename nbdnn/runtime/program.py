@@ -145,5 +145,5 @@ class Program:
         """Run on arrays that the caller has checked against the plan."""
         scratch = kept_scratch.buffer
         if len(scratch) < self._scratch_bytes:
-            scratch = grow_scratch(self._scratch_bytes)
+            scratch = grow_scratch(self._scratch_bytes, self.schedule.threads)
         self._launch(scratch, *arrays)

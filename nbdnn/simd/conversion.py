@@ -122,7 +122,7 @@ def emit_packed(row: Tile, dtype: np.dtype) -> Tile:
     packs = all(names) and dtype.itemsize == 1 and shape.dtype in (F32, _S32)
     if not (packs and 2 <= shape.vectors <= 4):
         return emit_conversion(row, dtype)
-    registers = [*(_nearly_saturated(row, dtype) if row.is_float else row).registers * 2][:4]
+    registers = (2 * [*(_nearly_saturated(row, dtype) if row.is_float else row).registers])[:4]
     for name, bits in zip(names, (16, 8)):
         narrow = ir.VectorType(ir.IntType(bits), shape.lanes * 32 // bits)
         registers = [

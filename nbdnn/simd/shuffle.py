@@ -60,7 +60,7 @@ def consecutive(vector: Shape, words: Pointer, count: Scalar) -> Scalar:
 
 
 def as_words(parts: Sequence[Tile]) -> Tile:
-    """A vector of 32-bit words, with a byte from each of up to four vectors, and zeros for the rest."""
+    """A vector of 32-bit words, with a byte from each of up to four vectors and then zeros."""
     lanes, registers = parts[0].shape.lanes, [part.registers[0] for part in parts]
     registers += [registers[0].type(None)] * (4 - len(parts))
     while len(registers) > 1:

@@ -112,7 +112,7 @@ class Pointer:
         return Scalar(builder().load(address, align=1), self.dtype)
 
     def constant(self, offset: Index) -> Scalar:
-        """An element that the kernel never changes, so that it need not be read after each store."""
+        """An element that the kernel never changes, so it need not be read after each store."""
         scalar = self[offset]
         scalar.value.set_metadata("invariant.load", builder().module.add_metadata([]))
         return scalar

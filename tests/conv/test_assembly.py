@@ -24,9 +24,9 @@ SVE_256 = Target(
 )
 
 
-def check_hot_loops(target, dtype, multiply_add, spill):
-    acc = choose_tile(target, np.dtype(dtype), 64, 16, False)
-    text = assembly(ProductSpec(acc, acc.dtype), target)
+def check_hot_loops(target, dtype, multiply_add, spill, dot=None):
+    acc = choose_tile(target, np.dtype(dtype), 64, 16, False, dot)
+    text = assembly(ProductSpec(acc, acc.dtype, dot=dot), target)
     # A loop of one block: a label, lines without labels, and a jump back to it.
     loops = [found[2] for found in re.finditer(r"(?m)^(\.?LBB\w+):\n((?:\t.*\n)*?)\t.*\1\n", text)]
     counts = [len(re.findall(multiply_add, loop)) for loop in loops]
@@ -72,3 +72,17 @@ def test_sliding_kernels(name, register, implementation, shape, layout):
     assert sum(counts) >= spec.line.acc.rows * spec.line.taps
     for block, count in zip(blocks, counts):
         assert not (count and re.search(SPILL, block)), block
+
+
+@pytest.mark.parametrize(
+    ("src", "dtype", "instruction"),
+    [
+        ("u8", "int32", "vpdpbusd"),
+        ("s16", "int32", "vpmaddwd|vpdpwssd"),
+        ("bf16", "float32", "vdpbf16ps"),
+    ],
+)
+def test_dot_products(src, dtype, instruction, target):
+    if not (dot := target.dot(src)):
+        pytest.skip(f"this target has no dot product for {src}")
+    check_hot_loops(target, dtype, instruction, SPILL, dot)

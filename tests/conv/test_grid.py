@@ -5,6 +5,7 @@ from itertools import product
 import pytest
 
 import nbdnn
+from nbdnn.conv.nesting import CONVERTERS
 from nbdnn.dispatch.registry import search
 from nbdnn.runtime.program import current_engine
 from tests.support.cases import Case, Shape
@@ -50,6 +51,7 @@ def test_the_pairs_reach_every_implementation_on_every_target():
             found = search(case.desc, current_engine())
         reached |= {(pd.name, row["target"]) for pd in found.accepted}
         listed |= {name for name, _ in found.skipped}
+    listed -= set(CONVERTERS)  # test_types_grid.py reaches those.
     assert set(product(listed, nbdnn.available_targets())) <= reached
 
 

@@ -5,6 +5,7 @@ import math
 import mpmath
 import numpy as np
 
+_PLAIN = "tanh logistic exp sqrt abs square log mish gelu_erf gelu_tanh round"
 # For each algorithm, the (alpha, beta) to test.
 PARAMETERS = {
     "relu": [(0, 0), (0.125, 0), (-3, 0)],
@@ -17,10 +18,7 @@ PARAMETERS = {
     "swish": [(1, 0), (1.75, 0), (-0.5, 0), (0, 0)],
     "hardsigmoid": [(1 / 6, 0.5), (0.25, 0.375)],
     "hardswish": [(1 / 6, 0.5), (0.25, 0.375)],
-} | dict.fromkeys(
-    "tanh logistic exp sqrt abs square log mish gelu_erf gelu_tanh round".split(),
-    ((0, 0),),  # noqa: SIM905
-)
+} | {name: [(0, 0)] for name in _PLAIN.split()}
 CASES = [(name, *pair) for name, pairs in PARAMETERS.items() for pair in pairs]
 
 

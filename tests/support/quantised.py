@@ -1,4 +1,4 @@
-"""Convolution with any types and attributes: its definition, and a case for every implementation."""
+"""Convolution with any types and attributes: its definition, and a case to run."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -44,9 +44,7 @@ def after_post_ops(v, chain, operands, old):
             v = activations.evaluate(activations.FORWARD, op.algorithm, v, op.alpha, op.beta)
         elif isinstance(op, post.Sum):
             v = v + op.scale * (
-                old.view(op.dtype and {"s8": "i1", "u8": "u1"}[op.dtype] or old.dtype).astype(
-                    v.dtype
-                )
+                old.view({"s8": "i1", "u8": "u1"}.get(op.dtype, old.dtype)).astype(v.dtype)
                 - op.zero_point
             )
         elif isinstance(op, post.Prelu):
