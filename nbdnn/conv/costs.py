@@ -22,9 +22,9 @@ PRICES = {
     "store_width": 5.61,
     "store_nothing": 60.0,
     # Cache lines.
-    "cold_line": 4.0,  # of weights; set by hand, against whole networks
+    "cold_line": 5.0,  # of weights; set by hand, against whole networks
     "packed_line": 14.2,
-    "awaited_line": 1.78,
+    "awaited_line": 2.5,
     "direct_call": 7100.0,
     "direct_pixel": 0.502,
     "direct_region": 147.0,
