@@ -24,12 +24,14 @@ from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import PrimitiveDesc
 from nbdnn.dispatch.registry import nested_search
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.reorder_plan import reorder_steps
+from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
+from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.memory import Layout
-from nbdnn.runtime.program import Engine, Ref, Schedule, Step
+from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 
 _MOST_PHASES = 4096  # Each takes a search and a plan.
+_LEAST_ROW = 16
 
 
 class Phase(NamedTuple):
@@ -148,11 +150,42 @@ def _check(desc: ConvDesc) -> None:
         raise Skip("has one tap in each phase, and winograd was asked for")
 
 
+def _has_scattered_taps(desc: ConvDesc) -> bool:
+    """Whether each phase would have to pick its weights one by one from among the others'."""
+    weights, axes = grouped_weights(desc), desc.problem.axes
+    skips_taps = any(1 < axis.dense_stride < axis.kernel for axis in axes)
+    return (
+        skips_taps
+        and not weights.blocks
+        and weights.strides[2] != 1
+        and weights.shape[2] >= _LEAST_ROW
+    )
+
+
+def _with_taps_outermost(desc: ConvDesc, engine: Engine) -> Offer:
+    """One transposing pass over all the weights leaves each phase only whole rows to copy."""
+    rank, taps = len(desc.weights.shape), len(desc.problem.axes)
+    copy = desc.weights.with_layout(Tag((*range(rank - taps, rank), *range(rank - taps))))
+    inner = offer(desc.replace(weights=copy), engine)
+
+    def schedule() -> Schedule:
+        assert inner.schedule
+        phases = inner.schedule()
+        shared = Layout(phases.shared_bytes)
+        place = Ref(SHARED, shared.reserve(copy.nbytes))
+        steps = reorder_steps(desc.weights, copy, WEIGHTS, place, engine)
+        return Schedule([*steps, *phases.rebound({WEIGHTS.array: place})], shared.nbytes)
+
+    return Offer(desc, inner.cycles + reorder_cycles(copy), schedule=schedule, nested=inner.nested)
+
+
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request).resolve()
     _check(desc)
-    forwards = _forward_requests(desc)
     prepared = request.weights.is_any or isinstance(request.weights.appendix, PackedPhases)
+    if not prepared and _has_scattered_taps(desc):
+        return _with_taps_outermost(desc, engine)
+    forwards = _forward_requests(desc)
     nested = [_nested(forward, engine, prepared) for forward in forwards]
     offsets = [0] * len(nested)
     if prepared:

@@ -50,7 +50,9 @@ def test_exclude():
 def test_a_request_that_nobody_takes_lists_the_reasons():
     desc = Case(SHAPE).desc
     with pytest.raises(nbdnn.UnimplementedError, match=r"reference: takes no post-ops"):
-        nbdnn.primitive_descs(desc.replace(direction="backward_weights", attributes=nbdnn.Attributes(["relu"])))
+        nbdnn.primitive_descs(
+            desc.replace(direction="backward_weights", attributes=nbdnn.Attributes(["relu"]))
+        )
 
 
 def test_a_users_implementation_reaches_calls_and_layers_already_in_use():

@@ -144,14 +144,15 @@ class Partials:
     def _vector(self) -> Shape:
         return Shape(self.view.dtype, 1, 1, self.engine.target.lanes(self.view.dtype.itemsize))
 
-    def record(self) -> Splits:
-        view, has_bias = self.view, self.view.desc.bias is not None
-        along_channels = view.dst.contiguous == "channels"
-        vectors = min(4, ceil_div(min(view.groups * view.oc, view.dst.block), self._vector.lanes))
+    def record(self, staged: Addressing | None = None) -> Splits:
+        """The bias is summed from diff_dst, or from a copy of it that is `staged` so."""
+        view, has_bias, dst = self.view, self.view.desc.bias is not None, staged or self.view.dst
+        along_channels = dst.contiguous == "channels"
+        vectors = min(4, ceil_div(min(view.groups * view.oc, dst.block), self._vector.lanes))
         spec = BiasSpec(
-            replace(self._vector, vectors=vectors), along_channels, view.dst.contiguous == "nothing"
+            replace(self._vector, vectors=vectors), along_channels, dst.contiguous == "nothing"
         )
-        call = Call(spec, BiasPlan(view.dst)) if has_bias else NO_CALL
+        call = Call(spec, BiasPlan(dst)) if has_bias else NO_CALL
         return Splits(self._size, has_bias, round_up(view.groups * view.oc, LINE_BYTES), call)
 
     def _total(

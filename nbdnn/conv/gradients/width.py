@@ -200,7 +200,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
         staged_dst=staged_dst,
         staged_size=scratch.nbytes // itemsize,
         boxes=boxes,
-        splits=partials.record(),
+        splits=partials.record(dst.staged),
         grid=grid,
     )
     call = Call(DotsSpec(Shape(view.dtype, 1, 1, acc.lanes)), plan)

@@ -70,6 +70,11 @@ def all_rows(plan: DotsPlan, src: Pointer, dst: Pointer, steps: int, sums: Point
     plan.dots(live, (middle, plan.rows), src, dst, steps, sums)
 
 
+@njit
+def span(part: Range) -> Range:
+    return part[0] * 0, part[1] - part[0]
+
+
 def dots_kernel(spec: DotsSpec) -> Entry:
     vector, lanes, data = spec.vector, spec.vector.lanes, Table(spec.vector.dtype)
 
@@ -133,7 +138,8 @@ def dots_kernel(spec: DotsSpec) -> Entry:
                         vector, plan.dst, diff_dst + n * plan.dst.staging.src.n, box, oc, gradients
                     )
                     if plan.splits.has_bias:
-                        plan.splits.add_bias(diff_dst, box, oc, bias_sums)
+                        whole = (0, 1), span(depths), span(heights), span(widths)
+                        plan.splits.add_bias(gradients, whole, span(oc), bias_sums + oc[0])
                     for d in range(depths[1] - depths[0]):
                         planes = inputs + d * plan.src.staging.staged.d
                         columns = gradients + d * plan.dst.staging.staged.d
