@@ -1,10 +1,10 @@
-"""Integer convolution with a zero point, or a signed src, on kernels for plain unsigned bytes.
+"""Integer convolution with a zero point, or of a sign that the target's dot product lacks.
 
     Σ (src − zero) · wei  =  Σ src · wei  −  Σ zero · wei
 
 That holds at the borders too once the padding is written out as `zero`. The last sum is itself a
-convolution, of one window of zeros, and the epilogue takes it off. A signed src and its zero point
-are both moved up by 128 first.
+convolution, of one window of zeros, and the epilogue takes it off. To change src's sign, it
+and its zero point are both moved by 128 first.
 """
 
 from __future__ import annotations
@@ -34,8 +34,6 @@ def _check(desc: ConvDesc) -> None:
         raise Skip("needs 8-bit integers")
     if "weights_zero_point" in desc.arguments:
         raise Skip("takes no zero point of the weights")
-    if desc.src.dtype == "u8" and _ZERO_POINT not in desc.arguments:
-        raise Skip("has nothing to make up for")
     if 0 in (*desc.src.shape, *desc.dst.shape) or any(block.axis != 1 for block in desc.src.blocks):
         raise Skip("needs elements, and a src that is blocked by channel at most")
 
@@ -68,7 +66,13 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     _check(desc)
     problem, src, rank = desc.problem, desc.src, len(desc.src.shape)
-    dot, shift = dot_for(desc, "u8", engine.target), 128.0 * (src.dtype == "s8")
+    dot = next(
+        filter(None, (dot_for(desc, each, engine.target) for each in (src.dtype, "u8", "s8"))), None
+    )
+    stored = dot.src if dot else src.dtype
+    shift = 128.0 * ((stored == "u8") - (src.dtype == "u8"))
+    if not shift and _ZERO_POINT not in desc.arguments:
+        raise Skip("has nothing to make up for")
     in_words = dot and (problem.groups == 1 or problem.ic // problem.groups % dot.width == 0)
     tag = layout_for_words(problem.ic, problem.groups, dot) if dot and in_words else "axb"
     axes = tuple(
@@ -77,7 +81,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     )
     padded_problem, sums = replace(problem, axes=axes), MemoryDesc((problem.oc,), "s32", "a")
     padded, zero = (
-        MemoryDesc(shape, "u8", tag)
+        MemoryDesc(shape, stored, tag)
         for shape in (padded_problem.src_shape, (1, problem.ic, *[1] * len(axes)))
     )
     if padded.size > max(_MOST_PADDING * src.size, 1 << 20):

@@ -33,8 +33,10 @@ def widened(request: ConvDesc, engine: Engine) -> Offer:
 def in_words(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     role, src = next(iter(desc.arguments.items()))
-    keeps_bytes = src.dtype == "u8" and not any(name in desc.arguments for name in ZERO_POINTS)
-    types = ("bf16",) if is_float(desc.arithmetic.sums) else ("u8", "s16")[not keeps_bytes :]
+    keeps_bytes = src.dtype in ("s8", "u8") and not any(
+        name in desc.arguments for name in ZERO_POINTS
+    )
+    types = ("bf16",) if is_float(desc.arithmetic.sums) else (src.dtype, "s16")[not keeps_bytes :]
     dot = next(filter(None, (dot_for(desc, dtype, engine.target) for dtype in types)), None)
     if dot is None or desc.algorithm == "winograd":
         raise Skip("needs types that the target has a dot product for, and a direct algorithm")

@@ -8,7 +8,7 @@ to random problems by `python -m benchmarks fit`; only their ratios matter.
 from __future__ import annotations
 
 from nbdnn.runtime.memory import LINE_BYTES
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 PRICES = {
     # Ideal cycles of the shared kernels, and what surrounds them.

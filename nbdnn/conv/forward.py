@@ -23,7 +23,7 @@ from nbdnn.layouts.window import Axis
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import Engine, Ref, Schedule, Step, with_table
-from nbdnn.simd.targets import Dot
+from nbdnn.simd.target import Dot
 
 SRC, WEIGHTS, DST, BIAS = map(Ref, range(4))
 ZERO_POINTS = ("src_zero_point", "weights_zero_point")  # which the epilogue cannot see to

@@ -11,7 +11,7 @@ from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.dispatch.offer import Skip
 from nbdnn.layouts.window import ceil_div
-from nbdnn.simd.targets import Dot, Target
+from nbdnn.simd.target import Dot, Target
 
 
 def dot_for(desc: ConvDesc, src_type: str, target: Target) -> Dot | None:

@@ -165,19 +165,18 @@ def normal_tail(x: Tile) -> tuple[Tile, Tile]:
         _, bell, ratio = normal_parts(x)
         return bell * ratio
 
-    u, instruction = at_most(abs(x), limits(x).tail_reach), compiling_for.get().permute(4, _PIECES)
-    if instruction is None or (x.shape.dtype, x.shape.lanes) != (F32, _PIECES):
+    u, vector = at_most(abs(x), limits(x).tail_reach), (x.shape.dtype.itemsize, x.shape.lanes)
+    if vector != (4, _PIECES) or vector not in compiling_for.get().permutes:
         return u, emit_anywhere()
     # Near zero, each lane takes the polynomial of its own piece of the range, which spares the exp.
     shifted = multiply_add(u, 1 / _PIECE_WIDTH, rounding_constant(u))
     offset = multiply_add(shifted - rounding_constant(u), -_PIECE_WIDTH, u)
+    piece = bits_of(shifted) & _PIECES - 1
     span = -_PIECE_WIDTH / 2, _PIECE_WIDTH / 2
     pieces = [
         fit(polynomials.tail_around(k * _PIECE_WIDTH), *span, _PIECE_DEGREE) for k in range(_PIECES)
     ]
-    coefficients = [
-        permute(instruction, Tile.of_lanes(F32, each), bits_of(shifted)) for each in zip(*pieces)
-    ]
+    coefficients = [permute(Tile.of_lanes(F32, each), piece) for each in zip(*pieces)]
     near, far = _polynomial(offset, coefficients), u > (_PIECES - 0.5) * _PIECE_WIDTH
     return u, update_if(
         any_lane(far), near, lambda: where(far, emit_anywhere(), near), likely=False

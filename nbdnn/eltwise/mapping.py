@@ -23,7 +23,7 @@ from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Step, with_table
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 CODES = 256
 _ITEM_BYTES = 128 << 10
@@ -95,11 +95,7 @@ class Map:
             return f"needs 8-bit types, got {self.src.dtype} and {self.dst.dtype}"
         if self._epilogue.spec.elementwise_operands:
             return "needs one function for all elements"
-        return (
-            None
-            if "look_up_bytes" in target.instructions
-            else "needs an instruction that looks bytes up"
-        )
+        return None if target.looks_up_bytes else "needs an instruction that looks bytes up"
 
     def cycles(self, target: Target, by_table: bool) -> float:
         size, lanes = (

@@ -16,7 +16,7 @@ import numpy as np
 
 from nbdnn.layouts.boxes import Loop
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave", "spread"]
 

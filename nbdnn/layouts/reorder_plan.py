@@ -25,7 +25,7 @@ from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Ref, Step
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 _TRANSPOSED_SPAN = 256
 _CELL_SPAN = 64

@@ -10,7 +10,7 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from nbdnn.runtime.frontend import lower
 from nbdnn.runtime.spec import Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 from nbdnn.simd.values import compiling_for
 
 

@@ -14,7 +14,8 @@ import llvmlite.binding as llvm
 
 from nbdnn.runtime import cache
 from nbdnn.runtime.spec import Spec
-from nbdnn.simd.targets import Target, find_target
+from nbdnn.simd.target import Target
+from nbdnn.simd.targets import find_target
 
 _PACKAGE = Path(__file__).parent.parent
 _WITHOUT_KERNELS = ("api", "dispatch")
@@ -50,14 +51,18 @@ def kernel_address(spec: Spec, target: Target) -> int:
         return _addresses[spec, target]
 
 
-def _load(spec: Spec, target: Target) -> int:
+def kernel_name(spec: Spec, target: Target) -> str:
     identity = (
         (spec.factory, spec),
         (target.triple, target.cpu, target.features, target.attributes),
         (llvm.llvm_version_info, _IMPORTED_SOURCE),
     )
     digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
-    name = f"{spec.factory.partition(':')[2]}_{target.name}_{digest}"
+    return f"{spec.factory.partition(':')[2]}_{target.name}_{digest}"
+
+
+def _load(spec: Spec, target: Target) -> int:
+    name = kernel_name(spec, target)
     # The digest cannot vouch for a factory outside the package, so those are never kept.
     ours = spec.factory.startswith("nbdnn.")
     code = cache.read(name) if ours else None

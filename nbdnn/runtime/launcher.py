@@ -19,11 +19,13 @@ from nbdnn.runtime.program import (
     STEP_POINTERS,
     LauncherSpec,
     LaunchPlan,
+    MeasureSpec,
     Step,
     WorkerSpec,
 )
 from nbdnn.runtime.record_types import WORDS, Table, address_of, view
 from nbdnn.runtime.threads import SEAT_WORDS
+from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
 
@@ -131,8 +133,12 @@ def share(job: Any, seats: Any, items: int) -> None:
 
 @njit
 def launch(plan_array: Pointer, arguments: Any) -> int:
-    """The arguments are the scratch, and then the arrays."""
-    plan, python = view(PLANS, plan_array[objects.DATA], 0), system.release_gil()
+    """The arguments are the scratch, and then the arrays. Returns whether it ran."""
+    plan = view(PLANS, plan_array[objects.DATA], 0)
+    # Workers keep the length of the thread that hired them, which had passed this test.
+    if plan.measure_vectors and system.call_address(plan.measure_vectors) != plan.vector_bytes:
+        return system.python_bool(0)
+    python = system.release_gil()
     job = view(WORDS, view(WORDS, arguments[objects.TUPLE_ITEMS], 0)[objects.DATA], 0)
     team = view(WORDS, plan.team, 0)
     pointers = job + POINTERS
@@ -173,3 +179,7 @@ def launcher_kernel(spec: LauncherSpec) -> Entry:
 
 def worker_kernel(spec: WorkerSpec) -> Entry:
     return Entry(serve, (WORD,))
+
+
+def measure_kernel(spec: MeasureSpec) -> Entry:
+    return Entry(njit(lambda: tile.vector_bytes()), ())

@@ -20,7 +20,8 @@ from nbdnn.runtime.memory import LINE_BYTES, grow_scratch, kept_scratch, private
 from nbdnn.runtime.records import encode
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.runtime.threads import TEAM_ADDRESS, get_num_threads
-from nbdnn.simd.targets import Target, current_target
+from nbdnn.simd.target import Target
+from nbdnn.simd.targets import current_target
 
 STEP_POINTERS = 4
 # What a `Ref` may name in place of an array. `REST` is the table of a step's further pointers.
@@ -73,6 +74,8 @@ class Step(NamedTuple):
 class LaunchPlan(NamedTuple):
     team: int
     worker: int
+    measure_vectors: int  # a kernel, if their length could change under the program
+    vector_bytes: int
     shared_offset: int
     scratch_pitch: int
     steps: list[Step]
@@ -88,6 +91,11 @@ class LauncherSpec(Spec):
 class WorkerSpec(Spec):
     factory = "nbdnn.runtime.launcher:worker_kernel"
     scalar = True
+
+
+@dataclass(frozen=True)
+class MeasureSpec(Spec):
+    factory = "nbdnn.runtime.launcher:measure_kernel"
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,8 @@ class Program:
         plan = LaunchPlan(
             team=TEAM_ADDRESS,
             worker=kernel_address(WorkerSpec(), target) if schedule.threads > 1 else 0,
+            measure_vectors=kernel_address(MeasureSpec(), target) if target.scalable else 0,
+            vector_bytes=target.vector_bytes,
             shared_offset=self._scratch_bytes - schedule.shared_bytes,
             scratch_pitch=schedule.scratch_pitch,
             steps=[
@@ -146,4 +156,8 @@ class Program:
         scratch = kept_scratch.buffer
         if len(scratch) < self._scratch_bytes:
             scratch = grow_scratch(self._scratch_bytes, self.schedule.threads)
-        self._launch(scratch, *arrays)
+        if not self._launch(scratch, *arrays):
+            raise ValueError(
+                f"target is {self.target.name!r}, but this thread's vectors no longer have "
+                f"{8 * self.target.vector_bytes} bits; expected that length, or another target"
+            )

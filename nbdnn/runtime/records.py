@@ -14,7 +14,7 @@ import numpy as np
 
 from nbdnn.runtime.kernels import kernel_address
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 
 def encode(plan: tuple[Any, ...], target: Target) -> tuple[np.ndarray, tuple[Spec, ...]]:

@@ -8,16 +8,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 
+from nbdnn.simd.lowering import lowering
 from nbdnn.simd.numba_types import ADDRESS
 from nbdnn.simd.values import I32, I64, Pointer, Scalar, builder, emit_call
 from nbdnn.simd.verb import verb
-
-# One intrinsic each, rather than a row in the targets: the launcher is built for the host only.
-_PAUSES: dict[str, tuple[Any, ...]] = {
-    "x86_64": ("llvm.x86.sse2.pause",),
-    "aarch64": ("llvm.aarch64.isb", I32(15)),
-    "arm64": ("llvm.aarch64.isb", I32(15)),
-}
 
 
 @verb
@@ -44,8 +38,7 @@ def replace_if(word: Pointer, expected: Scalar, value: Scalar) -> Scalar:
 
 @verb
 def pause() -> None:
-    if found := _PAUSES.get(builder().module.triple.partition("-")[0]):
-        emit_call(found[0], ir.VoidType(), *found[1:])
+    lowering().pause()
 
 
 @verb

@@ -12,14 +12,13 @@ import numpy as np
 from llvmlite import ir
 
 from nbdnn.simd.lanewise import at_least, at_most, bits_of, float_of, is_nan, where
+from nbdnn.simd.lowering import lowering
 from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import F32, F64, Shape, dtype_name
 from nbdnn.simd.values import (
     Tile,
     builder,
-    compiling_for,
     emit_call,
-    emit_shuffle,
     mangled,
 )
 
@@ -115,29 +114,15 @@ def _nearly_saturated(x: Tile, dtype: np.dtype) -> Tile:
 
 def emit_packed(row: Tile, dtype: np.dtype) -> Tile:
     """One row in `dtype`. Bytes may come as one register, and then perhaps with spare lanes."""
-    shape, target = row.shape, compiling_for.get()
-    names = [
-        target.instructions.get(f"pack_{name}_{shape.lanes}", "") for name in ("int16", dtype.name)
-    ]
-    packs = all(names) and dtype.itemsize == 1 and shape.dtype in (F32, _S32)
-    if not (packs and 2 <= shape.vectors <= 4):
-        return emit_conversion(row, dtype)
-    registers = (2 * [*(_nearly_saturated(row, dtype) if row.is_float else row).registers])[:4]
-    for name, bits in zip(names, (16, 8)):
-        narrow = ir.VectorType(ir.IntType(bits), shape.lanes * 32 // bits)
-        registers = [
-            emit_call(name, narrow, *pair) for pair in zip(registers[::2], registers[1::2])
-        ]
-    # Those instructions work within each 16 bytes, which thus hold four lanes of every register.
-    vectors = shape.vectors + (shape.vectors == 3 and target.masked_cost(1) == 1)
-    order = [
-        lane // 4 * 16 + v * 4 + lane % 4 for v in range(vectors) for lane in range(shape.lanes)
-    ]
-    return Tile(Shape(dtype, 1, 1, len(order)), [emit_shuffle(registers[0], registers[0], order)])
+    if dtype.kind in "iu" and dtype.itemsize == 1 and row.shape.dtype in (F32, _S32):
+        row = _nearly_saturated(row, dtype) if row.is_float else row
+        if (packed := lowering().pack_bytes(row.registers, dtype)) is not None:
+            return Tile(Shape(dtype, 1, 1, packed.type.count), [packed])
+    return emit_conversion(row, dtype)
 
 
 def _has_instruction(stored: Format) -> bool:
-    return stored == _F16 and "convert_f16" in compiling_for.get().instructions
+    return stored == _F16 and lowering().converts_f16
 
 
 def _decoded(codes: Tile, stored: Format) -> Tile:

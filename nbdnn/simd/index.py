@@ -10,7 +10,7 @@ from llvmlite import ir
 
 from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import MOST_BITS
-from nbdnn.simd.values import I64, Index, Pointer, Scalar, builder, emit_less, word
+from nbdnn.simd.values import I64, Index, Pointer, Scalar, builder, emit_hidden, emit_less, word
 from nbdnn.simd.verb import verb
 
 
@@ -68,8 +68,7 @@ def pinned(value: Any) -> Any:
 
     LLVM would turn a chain of additions into dozens of hoisted products, and then spill them.
     """
-    signature = ir.FunctionType(value.value.type, [value.value.type])
-    return replace(value, value=builder().asm(signature, "", "=r,0", [value.value], False))
+    return replace(value, value=emit_hidden(value.value, "r"))
 
 
 def pointer_at(address: Scalar, dtype: np.dtype) -> Pointer:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import reduce
+
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.values import I32, Operand, Tile, builder, compiling_for, emit_call, mangled
-
-_CURRENT_ROUNDING = I32(4)
+from nbdnn.simd.lowering import lowering
+from nbdnn.simd.values import Operand, Tile, builder, emit_reduction
 
 
 def where(mask: Tile, chosen: Operand, otherwise: Operand) -> Tile:
@@ -49,12 +50,9 @@ def rounding_constant(x: Tile) -> float:
 
 def times_power_of_two(x: Tile, exponent: Tile) -> Tile:
     """`exponent` holds whole floats, up to twice as far from zero as a normal number's."""
-    register = x.registers[0].type
-    if name := compiling_for.get().instructions.get("scale_" + mangled(register)):
-        every = ir.IntType(register.count)(-1)
-        return x.map(
-            lambda a, b: emit_call(name, register, a, b, a, every, _CURRENT_ROUNDING), exponent
-        )
+    scaled = x.map(lowering().scale, exponent)
+    if scaled.registers[0] is not None:
+        return scaled
     limits, constant = np.finfo(x.shape.dtype), rounding_constant(x)
     # In two factors, so that results may overflow or be subnormal though neither factor does.
     first = exponent * 0.5 + constant
@@ -65,8 +63,4 @@ def times_power_of_two(x: Tile, exponent: Tile) -> Tile:
 
 
 def any_lane(mask: Tile) -> ir.Value:
-    register = mask.registers[0]
-    for other in mask.registers[1:]:
-        register = builder().or_(register, other)
-    name = f"llvm.vector.reduce.or.{mangled(register.type)}"
-    return emit_call(name, register.type.element, register)
+    return emit_reduction("or", reduce(builder().or_, mask.registers))

@@ -5,7 +5,15 @@ from __future__ import annotations
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.values import Scalar, Tile, builder, constant_vector, emit_call, mangled
+from nbdnn.simd.values import (
+    Scalar,
+    Tile,
+    builder,
+    constant_vector,
+    emit_call,
+    emit_reduction,
+    mangled,
+)
 from nbdnn.simd.verb import verb
 
 
@@ -37,7 +45,7 @@ def raise_peak(peak: Tile, values: Tile) -> Tile:
 def highest(peak: Tile) -> Scalar:
     """The largest lane of a result of `raise_peak`."""
     bits = _emit_bits(peak.registers[0], peak.shape.dtype.itemsize)
-    largest = emit_call(f"llvm.vector.reduce.smax.{mangled(bits.type)}", bits.type.element, bits)
+    largest = emit_reduction("smax", bits)
     return Scalar(builder().bitcast(largest, peak.registers[0].type.element), peak.shape.dtype)
 
 
@@ -47,5 +55,5 @@ def reaches(values: Tile, level: Tile) -> Scalar:
     itemsize = values.shape.dtype.itemsize
     magnitudes = _emit_magnitude(values.registers[0], itemsize)
     hits = builder().icmp_signed(">=", magnitudes, _emit_bits(level.registers[0], itemsize))
-    found = emit_call(f"llvm.vector.reduce.or.{mangled(hits.type)}", hits.type.element, hits)
+    found = emit_reduction("or", hits)
     return Scalar(found, np.dtype(bool))

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
 
 from nbdnn.simd import tile
 from nbdnn.simd.index import least
-from nbdnn.simd.lanewise import where
-from nbdnn.simd.numba_types import element_type
+from nbdnn.simd.lowering import lowering
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Permute
 from nbdnn.simd.values import (
     I1,
     I32,
@@ -22,15 +21,9 @@ from nbdnn.simd.values import (
     Scalar,
     Tile,
     builder,
-    compiling_for,
-    emit_call,
-    emit_opaque,
     emit_shuffle,
 )
 from nbdnn.simd.verb import verb
-
-# Shuffles that stay within, or move whole, 16-byte parts are the cheapest on every target.
-_PART_BYTES = 16
 
 
 def _emit_unzip(registers: Sequence[ir.Value]) -> tuple[list[ir.Value], list[ir.Value]]:
@@ -68,7 +61,7 @@ def as_words(parts: Sequence[Tile]) -> Tile:
             emit_shuffle(a, b, range(2 * a.type.count))
             for a, b in zip(registers[::2], registers[1::2])
         ]
-    joined = emit_opaque(registers[0])
+    joined = lowering().opaque(registers[0])
     words = emit_shuffle(joined, joined, [i % 4 * lanes + i // 4 for i in range(4 * lanes)])
     return Tile(
         Shape(np.dtype(np.int32), 1, 1, lanes),
@@ -110,34 +103,22 @@ def split(whole: Tile, width: int) -> list[Tile]:
     ]
 
 
-def permute(instruction: Permute, source: Tile, numbers: Tile) -> Tile:
+def permute(source: Tile, numbers: Tile) -> Tile:
     """Each vector with its lanes picked by integers as wide as its elements."""
-    floats = ir.VectorType(element_type(np.dtype(f"f{instruction.itemsize}")), instruction.lanes)
-
-    def emit_vector(register: ir.Value, picks: ir.Value) -> ir.Value:
-        picked = emit_call(
-            instruction.intrinsic, floats, builder().bitcast(register, floats), picks
-        )
-        return builder().bitcast(picked, register.type)
-
-    return source.map(emit_vector, numbers)
+    floats = source.cast("bitcast", np.dtype(f"f{source.shape.dtype.itemsize}"))
+    return floats.map(lowering().permute, numbers).cast("bitcast", source.shape.dtype)
 
 
-@verb
 def look_up(table: Tile, codes: Tile) -> Tile:
-    """The byte at each code, of a table that fills four vectors."""
-    name, register = compiling_for.get().instructions["look_up_bytes"], codes.registers[0].type
-    first, second, third, fourth = table.registers
-    low = codes.map(lambda picks: emit_call(name, register, first, picks, second))
-    high = codes.map(lambda picks: emit_call(name, register, third, picks, fourth))
-    return where(codes < 128, low, high)
+    """The byte at each code, of a table of 256."""
+    return codes.map(partial(lowering().look_up, table.registers))
 
 
 @verb
 def transpose(square: Tile) -> Tile:
     """Exchange the rows and lanes of a tile that has one vector in each row."""
     lanes = square.shape.lanes
-    part = min(lanes, _PART_BYTES // square.shape.dtype.itemsize)
+    part = min(lanes, lowering().part_bytes // square.shape.dtype.itemsize)
     rows = list(square.registers)
 
     def exchange(distance: int, low: list[int], high: list[int]) -> None:

@@ -18,9 +18,10 @@ from llvmlite import ir
 from nbdnn.simd.conversion import emit_conversion, emit_packed
 from nbdnn.simd.index import least, most
 from nbdnn.simd.lanewise import where
+from nbdnn.simd.lowering import lowering
 from nbdnn.simd.numba_types import ADDRESS, MASK, element_type
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Dot
+from nbdnn.simd.target import Dot
 from nbdnn.simd.values import (
     I32,
     I64,
@@ -30,9 +31,11 @@ from nbdnn.simd.values import (
     Scalar,
     Tile,
     builder,
+    compiling_for,
     constant_vector,
     emit_call,
     emit_less,
+    emit_reduction,
     emit_shuffle,
     emit_splat,
     mangled,
@@ -47,6 +50,12 @@ Count = Index | Tile
 @verb
 def width(shape: Shape) -> Scalar:
     return Scalar(I64(shape.width))
+
+
+@verb
+def vector_bytes() -> Scalar:
+    """As the running thread has them, on a scalable target."""
+    return Scalar(lowering().vector_bytes())
 
 
 @verb
@@ -133,6 +142,25 @@ def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir
     return builder().inttoptr(builder().add(base, offsets), ir.VectorType(ADDRESS, shape.lanes))
 
 
+def _emit_masked(
+    shape: Shape, mask: ir.Value, plain: Callable[[], ir.Value], masked: Callable[[], ir.Value]
+) -> ir.Value:
+    """Without an instruction for it, a masked move goes lane by lane; so whole vectors avoid it."""
+    if compiling_for.get().has_masks(shape.dtype.itemsize) or shape.lanes == 1:
+        return masked()
+    outcomes = []
+    with builder().if_else(emit_reduction("and", mask), likely=True) as branches:
+        for branch, emit in zip(branches, (plain, masked)):
+            with branch:
+                outcomes.append((emit(), builder().block))
+    if isinstance(outcomes[0][0].type, ir.VoidType):
+        return None
+    merged = builder().phi(outcomes[0][0].type)
+    for outcome in outcomes:
+        merged.add_incoming(*outcome)
+    return merged
+
+
 @verb
 def load(shape: Shape, rows: Rows, count: Count | None = None, step: Scalar | None = None) -> Tile:
     """Lanes past `count` read as zero. With a `step`, a row's elements lie that far apart."""
@@ -149,7 +177,12 @@ def load(shape: Shape, rows: Rows, count: Count | None = None, step: Scalar | No
             name = f"llvm.masked.gather.{mangled(register)}.v{shape.lanes}p0"
             address = _emit_addresses(shape, row, vector, step)
         mask = _emit_mask(shape, vector, count)
-        return emit_call(name, register, address, I32(1), mask, register(None))
+        masked = partial(emit_call, name, register, address, I32(1), mask, register(None))
+        return (
+            masked()
+            if step
+            else _emit_masked(shape, mask, partial(builder().load, address, align=1), masked)
+        )
 
     vectors = range(shape.vectors)
     return convert(Tile(shape, [emit_vector(row, v) for row in rows for v in vectors]), wanted)
@@ -177,7 +210,12 @@ def store(
         if step is not None:
             name = f"llvm.masked.scatter.{mangled(register.type)}.v{shape.lanes}p0"
             address = _emit_addresses(shape, row, vector, step)
-        emit_call(name, ir.VoidType(), register, address, I32(1), _emit_mask(shape, vector, wanted))
+        mask = _emit_mask(shape, vector, wanted)
+        masked = partial(emit_call, name, ir.VoidType(), register, address, I32(1), mask)
+        if step:
+            masked()
+        else:
+            _emit_masked(shape, mask, partial(builder().store, register, address, align=1), masked)
 
     for index, row in enumerate(each_row(tile.shape, rows)):
         with if_live(index, live):
@@ -221,23 +259,10 @@ def multiply_add(left: Tile, right: Operand, addend: Operand) -> Tile:
     return left.intrinsic("fmuladd", right, addend) if left.is_float else left * right + addend
 
 
-def _emit_dot(dot: Dot, left: ir.Value, right: ir.Value, total: ir.Value) -> ir.Value:
-    lanes = total.type.count
-    name, words = dict(dot.intrinsics)[lanes], ir.VectorType(I32, lanes)
-    if dot.accumulates:
-        return emit_call(
-            name, total.type, total, *(builder().bitcast(v, words) for v in (left, right))
-        )
-    parts = ir.VectorType(ir.IntType(32 // dot.width), lanes * dot.width)
-    return builder().add(
-        total, emit_call(name, words, *(builder().bitcast(v, parts) for v in (left, right)))
-    )
-
-
 def dot_add(dot: Dot | None, left: Tile, right: Tile, addend: Tile) -> Tile:
     """`multiply_add` of lanes that, given a `dot`, each hold a word of narrow elements."""
     return (
-        left.map(partial(_emit_dot, dot), right, addend)
+        left.map(partial(lowering().dot, dot), right, addend)
         if dot
         else multiply_add(left, right, addend)
     )
@@ -254,8 +279,11 @@ def outer_add(
     line = replace(acc.shape, rows=1)
     right, sums = load(line, weights), []
     for index, row in enumerate(each_row(acc.shape, rows)):
-        left, total = broadcast(line, row + offset), acc.one_row(index)
-        sums.append(dot_add(dot, left, right, total))
+        place, total = row + offset, acc.one_row(index)
+        if line.fold == 1 and (multiplier := lowering().multiplier(dot, place, line.lanes)):
+            sums.append(right.map(multiplier, total))
+        else:
+            sums.append(dot_add(dot, broadcast(line, place), right, total))
     return Tile.of_rows(acc.shape, [total.registers for total in sums])
 
 

@@ -13,14 +13,15 @@ from llvmlite import ir
 
 from nbdnn.simd.numba_types import MASK, element_type
 from nbdnn.simd.shape import F32, F64, Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 I1, I32, I64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 WORD = np.dtype(np.int64)
 
 active_builder: ContextVar[ir.IRBuilder] = ContextVar("nbdnn_builder")
 builder = active_builder.get
-# Only for verbs whose callers a factory makes: Numba keeps the IR of a module's own functions.
+# Numba keeps the IR of a module's own functions for all targets. So only functions that a factory
+# makes may use verbs that emit instructions of one family.
 compiling_for: ContextVar[Target] = ContextVar("nbdnn_compiling_for")
 
 
@@ -47,10 +48,26 @@ def emit_shuffle(first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.
     return builder().shuffle_vector(first, second, constant_vector(I32, tuple(lanes)))
 
 
-def emit_opaque(register: ir.Value) -> ir.Value:
-    """The same register. LLVM would merge the shuffles before and after it into dearer ones."""
+def emit_reduction(operation: str, register: ir.Value) -> ir.Value:
+    return emit_call(
+        f"llvm.vector.reduce.{operation}.{mangled(register.type)}", register.type.element, register
+    )
+
+
+def emit_hidden(value: ir.Value, register_class: str) -> ir.Value:
+    """The same value in a register of that class, with its origin hidden from LLVM."""
     return builder().asm(
-        ir.FunctionType(register.type, [register.type]), "", "=v,0", [register], False
+        ir.FunctionType(value.type, [value.type]), "", f"={register_class},0", [value], False
+    )
+
+
+def register_bytes(vector: ir.VectorType) -> int:
+    return vector.count * int(vector.element.intrinsic_name[1:]) // 8
+
+
+def as_vector_of(element: ir.IntType, register: ir.Value) -> ir.Value:
+    return builder().bitcast(
+        register, ir.VectorType(element, register_bytes(register.type) * 8 // element.width)
     )
 
 

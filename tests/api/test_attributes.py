@@ -32,6 +32,7 @@ def quantised(src=0.02, dst=0.05, zero=3):
     }
 
 
+@pytest.mark.emulated
 def test_a_quantised_layer_bit_for_bit(conv, target):
     sums = oracle.convolve(X8.astype(int) - 131, W8, padding=1)
     assert np.array_equal(conv(X8, W8, BIAS, padding=1, **quantised()), by_the_steps(sums))

@@ -33,6 +33,7 @@ AAAAAAAAdYaUYXViLg==
 
 
 @pytest.mark.parametrize("shared", ["function", "layer"])
+@pytest.mark.emulated
 def test_many_threads_at_once(shared):
     function = partial(nbdnn.convolution, weights=W, bias=B)
     run = function if shared == "function" else nbdnn.Convolution(W, B)

@@ -2,53 +2,70 @@
 
 import re
 
-import numpy as np
 import pytest
 
 import nbdnn
-from nbdnn.conv.parts.product import ProductSpec, choose_tile
 from nbdnn.runtime.backend import assembly
-from nbdnn.simd.targets import Target, find_target
+from tests.support.assembly import product_loops, row
 from tests.support.cases import Case, Shape
+from tests.support.process import run_python
 
 # Without a frame pointer, rbp is an ordinary register.
 SPILL = r"[xyz]mm.*\(%rsp\)|\(%rsp\).*[xyz]mm"
-SVE_256 = Target(
-    "sve256",
-    "aarch64",
-    vector_bytes=32,
-    registers=32,
-    features=("sve",),
-    attributes=("vscale_range(2,2)",),
-    triple="aarch64-unknown-linux-gnu",
-)
+ARM_SPILL = r"\t(ld|st)\w+\t\W*[zqdsv]\d.*\[sp"
+ARM_FEATURES = "dotprod", "i8mm", "bf16"
+ARM_INSTRUCTIONS = {
+    "f32": "fmla",
+    "f64": "fmla",
+    "s8": "sdot",
+    "u8": "(?:us|su)dot",
+    "bf16": "bfdot",
+}
 
 
-def check_hot_loops(target, dtype, multiply_add, spill, dot=None):
-    acc = choose_tile(target, np.dtype(dtype), 64, 16, False, dot)
-    text = assembly(ProductSpec(acc, acc.dtype, dot=dot), target)
-    # A loop of one block: a label, lines without labels, and a jump back to it.
-    loops = [found[2] for found in re.finditer(r"(?m)^(\.?LBB\w+):\n((?:\t.*\n)*?)\t.*\1\n", text)]
-    counts = [len(re.findall(multiply_add, loop)) for loop in loops]
-    assert max(counts) == acc.rows * acc.vectors
-    for loop, count in zip(loops, counts):
-        assert not (count and re.search(spill, loop)), loop
+def check_hot_loops(target, src, instruction, spill):
+    for loop in product_loops(target, src, instruction):
+        assert not re.search(spill, loop), loop
 
 
-@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("src", ["f32", "f64"])
 @pytest.mark.parametrize(("name", "register"), [("avx512", "zmm"), ("avx2", "ymm")])
-def test_x86(name, register, dtype):
-    if name not in nbdnn.available_targets():
-        pytest.skip(f"this CPU lacks {name}")
-    check_hot_loops(find_target(name), dtype, rf"vfmadd\d+p[sd]\t.*%{register}", SPILL)
+def test_x86(name, register, src):
+    check_hot_loops(row(name), src, rf"vfmadd\d+p[sd]\t.*%{register}", SPILL)
 
 
-def test_a_new_row_of_data_gives_sve_code():
+@pytest.mark.parametrize(
+    ("name", "feature", "src", "instruction"),
+    [
+        ("avx512", "avx512vnni", "u8", "vpdpbusd"),
+        ("avx2", "avxvnni", "u8", "vpdpbusd"),
+        ("avx2", "avx2", "s16", "vpmaddwd"),
+        ("avx512", "avx512bf16", "bf16", "vdpbf16ps"),
+    ],
+)
+def test_x86_dot_products(name, feature, src, instruction):
+    check_hot_loops(row(name, feature), src, instruction, SPILL)
+
+
+@pytest.mark.parametrize("src", ARM_INSTRUCTIONS)
+@pytest.mark.parametrize(
+    ("name", "register"), [("sve512", "z"), ("sve256", "z"), ("sve128", "v"), ("neon", "v")]
+)
+def test_arm(name, register, src):
     check_hot_loops(
-        SVE_256, "float32", r"\t(?:fmla|fmad)\tz\d+\.s", r"\t(ld|st)\w+\t\W*[zq]\d.*\[sp"
+        row(name, *ARM_FEATURES), src, rf"\t{ARM_INSTRUCTIONS[src]}\t{register}\d", ARM_SPILL
     )
-    acc = choose_tile(SVE_256, np.dtype("float32"), 64, 16, False)
-    assert "\tfmla\tz" in assembly(ProductSpec(acc, acc.dtype), SVE_256)
+
+
+@pytest.mark.emulated
+@pytest.mark.skipif("sve256" not in nbdnn.available_targets(), reason="Numba must be on such a CPU")
+def test_numbas_own_cpu_setting_changes_nothing():
+    code = """
+        from tests.conv.test_assembly import test_arm
+        for src in ("f32", "u8", "bf16"):
+            test_arm("sve256", "z", src)
+    """
+    run_python(code, NUMBA_CPU_NAME="neoverse-v1")
 
 
 @pytest.mark.parametrize(
@@ -72,17 +89,3 @@ def test_sliding_kernels(name, register, implementation, shape, layout):
     assert sum(counts) >= spec.line.acc.rows * spec.line.taps
     for block, count in zip(blocks, counts):
         assert not (count and re.search(SPILL, block)), block
-
-
-@pytest.mark.parametrize(
-    ("src", "dtype", "instruction"),
-    [
-        ("u8", "int32", "vpdpbusd"),
-        ("s16", "int32", "vpmaddwd|vpdpwssd"),
-        ("bf16", "float32", "vdpbf16ps"),
-    ],
-)
-def test_dot_products(src, dtype, instruction, target):
-    if not (dot := target.dot(src)):
-        pytest.skip(f"this target has no dot product for {src}")
-    check_hot_loops(target, dtype, instruction, SPILL, dot)

@@ -100,6 +100,7 @@ def test_pairs_of_options(row, direction):
 
 @pytest.mark.parametrize("direction", CASES)
 @pytest.mark.parametrize("shape", KNOWN_FAILURES)
+@pytest.mark.emulated
 def test_inputs_on_which_other_libraries_have_failed(shape, direction):
     check(CASES[direction](KNOWN_FAILURES[shape]))
 
@@ -126,3 +127,11 @@ def test_unread_inputs_get_a_gradient_of_exactly_zero(shape):
 @pytest.mark.parametrize("shape", EMPTY)
 def test_empty_sums_are_written_as_zero(shape, layout, direction):
     CASES[direction](EMPTY[shape], LAYOUTS[layout]).check()
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("direction", CASES)
+def test_a_layer_that_winograd_takes(direction):
+    case = CASES[direction](SHAPES["3x3_tails"])
+    assert any("winograd" in pd.full_name for pd in case.offers()) or direction == "data"
+    check(case)

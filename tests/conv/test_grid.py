@@ -8,9 +8,11 @@ import nbdnn
 from nbdnn.conv.nesting import CONVERTERS
 from nbdnn.dispatch.registry import search
 from nbdnn.runtime.program import current_engine
+from tests.support import oracle
 from tests.support.cases import Case, Shape
 from tests.support.grid import LAYOUTS, OPTIONS, PAIRS, SHAPES, case_of, row_id
 from tests.support.guards import SIDES
+from tests.support.pairs import some_emulated
 
 EDGES = [block + step for block in (4, 8, 16, 64) for step in (-1, 0, 1)]
 # Too large for one box of pixels, one chunk of weights or one thread.
@@ -26,7 +28,7 @@ def check(row):
             case.check(guard=side)
 
 
-@pytest.mark.parametrize("row", PAIRS, ids=row_id)
+@pytest.mark.parametrize("row", some_emulated(PAIRS, 11), ids=row_id)
 def test_pairs_of_options(row):
     check(row)
 
@@ -71,3 +73,21 @@ def test_all_channel_edges(oc, layout, target):
     for ic in EDGES:
         Case(Shape(ic, oc, (6, 7), (3, 3), 1), LAYOUTS[layout]).check(guard="end")
     Case(Shape(1, 1, (6, 7), (3, 3), 1, groups=oc), LAYOUTS[layout]).check(guard="end")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize(
+    ("shape", "layout", "expected"),
+    [
+        (Shape(64, 64, (28, 28), (3, 3), 1), "nxc", "winograd"),
+        (Shape(64, 128, (14, 14), (1, 1)), "nxc", "direct"),
+        (Shape(1, 1, (28, 28), (3, 3), 1, groups=64), "nxc", "depthwise"),
+        (Shape(1, 1, (90, 200), (5, 5), 2), "ncx", ("filter", "width")),
+        (Shape(2, 2, (60, 200), (3, 3), 1), "nxc", "width"),
+    ],
+)
+def test_typical_layers_get_their_own_kernels(shape, layout, expected, target):
+    case = Case(shape, LAYOUTS[layout])
+    pd = next(nbdnn.primitive_descs(case.desc))
+    assert pd.name.startswith(expected) or target.name == "portable"
+    oracle.assert_convolves(case.run(pd), case.src, case.weights, case.bias, **shape.window)

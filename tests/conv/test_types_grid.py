@@ -114,6 +114,7 @@ def test_the_pairs_reach_every_implementation():
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("shape", ["3x3_panels", "depthwise", "first_layer", "all_padding"])
+@pytest.mark.emulated
 def test_the_choice_on_channels_last_data_is_right_and_tuned(shape, kind):
     case = TypedCase(SHAPES[shape], **KINDS[kind])
     pd = next(nbdnn.primitive_descs(case.desc))
@@ -147,6 +148,7 @@ def any_bytes_target(request, target):
 
 
 @pytest.mark.usefixtures("any_bytes_target")
+@pytest.mark.emulated
 def test_integers_on_which_other_libraries_have_failed():
     pairs = TypedCase(Shape(2, 1, (1,), (1,)), ("uint8", "int8", "int32"), bias=None)
     pairs.arrays["src"][...], pairs.arrays["weights"][...] = 255, 127

@@ -177,6 +177,7 @@ def test_weights_transformed_on_the_fly(name):
 
 
 @pytest.mark.parametrize("name", ["nan", "1e20", "zero_region"])
+@pytest.mark.emulated
 def test_asking_for_winograd_keeps_the_guard(name):
     case = Case(IMAGE, operands=spoiled(IMAGE, SPOILERS[name]))
     options = {"algorithm": "winograd", **IMAGE.window}

@@ -11,7 +11,7 @@ from tests.support.activations import CASES, DERIVATIVE, FORWARD, PARAMETERS, ev
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 EXTENDED = np.finfo(np.longdouble).nmant > 52
 TYPES = [
-    "float32",
+    pytest.param("float32", marks=pytest.mark.emulated),
     pytest.param("float64", marks=pytest.mark.skipif(not EXTENDED, reason="no wider float")),
 ]
 
@@ -82,6 +82,7 @@ def test_backward(name, alpha, beta, dtype):
 
 
 @pytest.mark.parametrize("name", WITH_DST_FORM)
+@pytest.mark.emulated
 def test_backward_from_dst(name, target):
     alpha, beta = PARAMETERS[name][name in ("relu", "elu")]
     x = np.linspace(0.01 if name == "sqrt" else -4, 4, 1001, dtype=np.float32)
@@ -124,6 +125,7 @@ def test_narrow_floats_are_computed_in_float32_and_rounded_once(name, dtype, tar
             )
 
 
+@pytest.mark.emulated
 def test_values_on_which_other_libraries_have_failed(target):
     def at(name, x):
         return float(nbdnn.elementwise(np.float32(x), name))

@@ -35,6 +35,7 @@ def each_implementation(x, name, **keywords):
         ("clip", -7.5, 100.5),
     ],
 )
+@pytest.mark.emulated
 def test_all_bytes(name, alpha, beta, dtype, target):
     x = every_value(dtype)
     wide, a, b = x.astype(float), float(np.float32(alpha)), float(np.float32(beta))
@@ -74,6 +75,7 @@ def test_bytes_take_every_algorithm_with_scales(name, alpha, beta):
         ("clip", -4, 2**24 + 3, [2**24 + 1, -4, 2**24 + 3, -3, -4, 15]),
     ],
 )
+@pytest.mark.emulated
 def test_int32_is_exact_and_saturates(name, alpha, beta, expected, target):
     x = np.tile(np.array([2**24 + 1, -(2**31), 2**31 - 1, -3, -5, 15], np.int32), 50)
     for result in each_implementation(x, name, alpha=alpha, beta=beta):

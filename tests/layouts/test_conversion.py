@@ -31,6 +31,7 @@ def every_code(name):
 
 
 @pytest.mark.parametrize("name", NARROW)
+@pytest.mark.emulated
 def test_every_code_widens_exactly(name, target):
     codes = every_code(name)
     with np.errstate(invalid="ignore"):
@@ -39,6 +40,7 @@ def test_every_code_widens_exactly(name, target):
 
 @pytest.mark.parametrize("source", ["float32", "float64"])
 @pytest.mark.parametrize("name", [*NARROW, "f4_e3m0"])
+@pytest.mark.emulated
 def test_narrowing_rounds_once_and_to_the_even_code(name, source, target):
     values = converted(every_code(name), source)
     ladder = values[: len(values) // 2][np.isfinite(values[: len(values) // 2])]
@@ -72,6 +74,7 @@ def test_narrowing_rounds_once_and_to_the_even_code(name, source, target):
     ],
 )
 @pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.emulated
 def test_overflow_and_nan(name, kept, lost, expected, source, target):
     values = np.tile(np.array([kept, lost, -np.inf, np.nan], source), 70)
     for result in (converted(values, name), nbdnn.reorder(values, dtype=name, scales={"src": 1})):

@@ -24,12 +24,14 @@ def check(shape, src_tag, dst_tag, dtype="uint32"):
 
 
 @pytest.mark.parametrize("tags", list(permutations(["abx", "axb", "aBx16b", "aBx4b"], 2)), ids=str)
+@pytest.mark.emulated
 def test_data_layouts_at_block_edges(tags, target):
     for channels in (1, 3, 4, 15, 16, 17, 33):
         check((2, channels, 9, 5), *tags)
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+@pytest.mark.emulated
 def test_weights_in_each_element_size(dtype):
     check((19, 35, 3, 3), "abx", "ABx4b16a4b", dtype)
     check((19, 35, 3, 3), "xba", "abx", dtype)

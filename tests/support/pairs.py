@@ -2,6 +2,8 @@
 
 from itertools import combinations, product
 
+import pytest
+
 
 def all_pairs(**options):
     """Dictionaries of one value for each keyword. Put the two longest lists first."""
@@ -24,3 +26,11 @@ def all_pairs(**options):
             missing.pop(pair, None)
         rows.append(row)
     return rows
+
+
+def some_emulated(rows, every):
+    """Parameters, of which every so many are also for the emulated CPUs."""
+    return [
+        pytest.param(row, marks=[pytest.mark.emulated] * (i % every == 0))
+        for i, row in enumerate(rows)
+    ]

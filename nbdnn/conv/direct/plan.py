@@ -24,7 +24,7 @@ from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 OC_BLOCKS = (16, 8, 4)
 

@@ -103,7 +103,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         depthwise_call=2,
         product=vectors
         * tiles
-        * max(4, 0.7 * acc.rows * (target.masked_move_cost if masked else 1)),
+        * max(4, 0.7 * acc.rows * (target.masked_cost(view.dtype.itemsize) if masked else 1)),
         direct_pixel=view.pixels * tiles * 2,
         depthwise_far_line=far_lines(view.data_bytes, target),
     )

@@ -39,7 +39,7 @@ from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 _SUMS_SHARE_OF_L2 = 0.3
 _MOST_IC = 256

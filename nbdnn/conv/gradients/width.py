@@ -36,7 +36,7 @@ from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 _MOST_ROWS, _MOST_VECTORS = 9, 4
 _BOX_SHARE_OF_L2 = 0.25

@@ -19,7 +19,7 @@ from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 # A chunk of a panel shares the L2 cache with the next chunk, the box's inputs and its sums.
 _CHUNK_SHARE_OF_L2 = 0.3

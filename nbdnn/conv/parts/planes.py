@@ -22,7 +22,7 @@ from nbdnn.conv.parts.staging import (
 from nbdnn.layouts.window import Axis, round_up
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import odd_lines
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 
 class Phase(NamedTuple):

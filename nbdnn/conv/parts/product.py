@@ -19,7 +19,7 @@ from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.window import ceil_div
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Dot, Target
+from nbdnn.simd.target import Dot, Target
 
 # Each row keeps a pointer in a general register, of which x86 has 15.
 _MOST_ROWS = 8

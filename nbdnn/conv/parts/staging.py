@@ -11,7 +11,7 @@ from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.layouts.boxes import Loop
 from nbdnn.layouts.moves import MoveSpec, Types, choose_move, move_call
 from nbdnn.runtime.spec import Call
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 _CALL_CYCLES = 20
 

@@ -16,7 +16,7 @@ from nbdnn.conv.forward import Addressing, Contiguous, Forward
 from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 
 class StorePlan(NamedTuple):

@@ -36,7 +36,7 @@ from nbdnn.layouts.moves import narrowed
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.targets import Permute, Target
+from nbdnn.simd.target import Target
 
 _MOST_ROWS = 14
 _BOX_VECTORS = 4096
@@ -60,7 +60,6 @@ class DepthwiseSpec(Spec):
     ic: int
     oc: int
     groups: int  # in a vector
-    permute: Permute | None
     deep: bool
     masked: bool
     src: np.dtype
@@ -100,18 +99,16 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     view, target = forward_view(request, "direct"), engine.target
     groups = groups_in_vector(view, target)
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups * max(view.ic, view.oc))
-    permute = None
-    if max(view.ic, view.oc) > 1:
-        permute = target.permute(view.dtype.itemsize, lanes)
-        if permute is None:
-            raise Skip(
-                f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
-            )
+    permutes = max(view.ic, view.oc) > 1
+    if permutes and (view.dtype.itemsize, lanes) not in target.permutes:
+        raise Skip(
+            f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
+        )
     line = choose_line(view, view.w, target, lanes, _MOST_ROWS)
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
-    dot = dot_for(view.desc, "u8", target) if view.desc.src.dtype == "u8" else None
+    dot = dot_for(view.desc, view.desc.src.dtype, target) if view.src_dtype.itemsize == 1 else None
     stacked = 1
-    if dot and view.h.kernel > 1 and permute is None and lanes in dict(dot.intrinsics):
+    if dot and view.h.kernel > 1 and not permutes and lanes >= dot.width:
         stacked = ceil_div(view.h.kernel, ceil_div(view.h.kernel, dot.width))
         line = replace(line, acc=replace(line.acc, dtype=np.dtype(np.int32)), dot=dot)
         layout = layout.with_type(dot.weights)
@@ -121,7 +118,6 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         ic=view.ic,
         oc=view.oc,
         groups=groups,
-        permute=permute,
         deep=view.d.kernel > 1,
         masked=view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes,
         src=view.src_dtype,

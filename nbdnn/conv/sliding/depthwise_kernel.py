@@ -56,7 +56,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                 [tile.load(narrow, each, mask if spec.masked else None) for each in places]
             )
         channels = tile.load(vector, place, mask if spec.masked else None)
-        return permute(spec.permute, channels, sources) if spec.permute else channels
+        return permute(channels, sources) if max(ic, oc) > 1 else channels
 
     start, add_line, finish = line_functions(spec.line, emit_tap, emit_input)
 

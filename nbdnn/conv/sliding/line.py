@@ -13,7 +13,7 @@ from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import MOST_BITS, Shape, Static
-from nbdnn.simd.targets import Dot, Target
+from nbdnn.simd.target import Dot, Target
 
 _MOST_TAPS = 8
 ITEMS_PER_THREAD = 4

@@ -43,7 +43,7 @@ from nbdnn.runtime.memory import Layout, odd_lines
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 _MOST_ROWS, _MOST_VECTORS = 6, 8
 _BOX_SHARE_OF_L2 = 0.15

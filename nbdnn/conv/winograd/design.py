@@ -19,7 +19,7 @@ from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.runtime.lazy import lazy
-from nbdnn.simd.targets import Target
+from nbdnn.simd.target import Target
 
 # The product of the axes' `growth` that keeps the accuracy promise. It admits F(6, 3) in 2D and
 # F(4, 3) in 3D; tests/conv/test_winograd.py holds every admitted scheme to the promise.
