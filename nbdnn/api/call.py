@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import numpy as np
 
-from nbdnn.api.extras import Extras, check_zero_points
+from nbdnn.api.extras import Extras
 from nbdnn.api.operands import Binding, Form, Operand, Result, memory_order
 from nbdnn.api.options import Options
 from nbdnn.api.overflow import check_integer_range
 from nbdnn.api.shapes import fitted_problem, fitting_src_shape, layer_problem
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.geometry import check_bias
-from nbdnn.conv.operands import check_bias_units, check_length, check_quantised
+from nbdnn.conv.operands import check_vectors
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
-from nbdnn.eltwise.attributes import ROLES, check_broadcast, check_operand_count, check_sums
+from nbdnn.eltwise.attributes import check_operand_count, check_sums
 from nbdnn.eltwise.post_ops import Prelu
-from nbdnn.layouts.dtypes import itemsize, product_type
-from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.eltwise.quantisers import (
+    QUANTISERS,
+    ROLES,
+    check_quantisers,
+)
+from nbdnn.layouts.dtypes import itemsize, numpy_type, product_type
+from nbdnn.layouts.memory_desc import MemoryDesc, check_broadcast
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine
 
@@ -142,7 +146,7 @@ class DataCall:
             itemsize(t.dtype) == 8 for t in request.arguments.values()
         )
         self.may_overflow = request.arithmetic.epilogue == "s64" and wide
-        self.needs_checks = self.may_overflow or any("zero_point" in name for name in others)
+        self.needs_checks = self.may_overflow or any(name in QUANTISERS for name in others)
         self.search = search(request, engine)
         self.pd = self.search.best
 
@@ -156,17 +160,7 @@ class DataCall:
             descs[name] = axes.operand(
                 f"operands[{index}]", descs[name], dst, isinstance(user, Prelu)
             )
-        for name in descs.keys() - operands:
-            if name == "bias":
-                check_bias(descs[name].shape, dst.shape[1])
-            else:
-                check_quantised(name, self._types)
-                check_length(
-                    name,
-                    descs[name].shape,
-                    src_channels if name.startswith("src") else dst.shape[1],
-                )
-        check_bias_units(descs.get("bias"), descs)
+        check_vectors(descs, (src_channels, dst.shape[1]), self._types)
         return descs
 
     @lazy
@@ -176,14 +170,23 @@ class DataCall:
     def check_values(
         self, src: Operand, weights: Operand, extras: Extras, out: Operand | None
     ) -> None:
-        check_zero_points(extras, self._types)
+        check_quantisers(extras, self._types, scales=False)
         if self.may_overflow:
-            added = out if self.options.attributes.reads_dst else None
+            summed = self.options.attributes.summed_types(self._types["dst"])
+            added = [
+                extras.get("bias"),
+                *(
+                    np.asarray(out).view(
+                        numpy_type(name).newbyteorder(np.asarray(out).dtype.byteorder)
+                    )
+                    for name in summed
+                ),
+            ]
             plain = np.asarray(weights)
             if self.transposed:  # A row for each channel of the result, with its own group's terms.
                 grouped = plain.reshape(self.options.groups, -1, *plain.shape[1:])
                 plain = grouped.swapaxes(1, 2).reshape(self.options.groups * plain.shape[1], -1)
-            check_integer_range(src, plain, extras.get("bias"), added, self._src_name)
+            check_integer_range(src, plain, added, self._src_name)
 
     def compute(
         self, src: Operand, weights: np.ndarray, extras: Extras, result: Operand, fresh: bool

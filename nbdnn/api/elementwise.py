@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.extras import Values, check_zero_points, quantisers
+from nbdnn.api.extras import Values, quantisers
 from nbdnn.api.operands import (
     Binding,
     Form,
@@ -25,8 +25,13 @@ from nbdnn.dispatch.cache import forgettable
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.dispatch.registry import search
 from nbdnn.eltwise.algorithms import parse_activation
-from nbdnn.eltwise.attributes import Attributes, mask_of, spelled
+from nbdnn.eltwise.attributes import Attributes
 from nbdnn.eltwise.desc import EltwiseDesc
+from nbdnn.eltwise.quantisers import (
+    QUANTISERS,
+    by_keyword,
+    check_quantisers,
+)
 from nbdnn.layouts.dtypes import is_float, product_type, type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.runtime.lazy import lazy
@@ -51,14 +56,14 @@ class EltwiseCall:
         forms = dict(inputs)
         given, (algorithm, alpha, beta) = described(forms["src"])[0], parameters
         self.inputs = {name: Binding(form) for name, form in inputs}
-        masks: dict[str, Any] = {"scales": {}, "zero_points": {}}
+        masks = {
+            name: QUANTISERS[name].mask(each.desc.shape, given.shape)
+            for name, each in self.inputs.items()
+            if name in QUANTISERS
+        }
         if gradient := self.inputs.get("diff_dst"):
             dtype = product_type(given.dtype, gradient.desc.dtype)
             dtype = dtype if is_float(dtype) else "f64"
-        else:
-            for name, binding in [*self.inputs.items()][1:]:
-                role, _, kind = name.partition("_")
-                masks[kind + "s"][role] = mask_of(spelled(name), binding.desc.shape, given.shape)
         made = MemoryDesc(given.shape, dtype or given.dtype, given.tag)
         self.result = Result(made, out, isinstance(forms["src"], MemoryDesc))
         request = EltwiseDesc(
@@ -69,7 +74,7 @@ class EltwiseCall:
             diff_dst=gradient.desc if gradient else None,
             alpha=alpha,
             beta=beta,
-            attributes=Attributes(**masks),
+            attributes=Attributes(**by_keyword(masks)),
         )
         self.types = {"src": given.dtype, "dst": made.dtype}
         self.search = search(request, engine)
@@ -80,7 +85,7 @@ class EltwiseCall:
         return self.search.best.create()
 
     def run(self, inputs: dict[str, Operand], out: Operand | None) -> Operand:
-        check_zero_points(inputs, self.types)
+        check_quantisers(inputs, self.types, scales=False)
         result = self.result.prepare(out)
         buffers = [binding.buffer(inputs[name]) for name, binding in self.inputs.items()]
         self.result.compute(self.primitive, buffers, result, out is None)

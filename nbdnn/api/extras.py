@@ -9,7 +9,11 @@ from typing import Any
 import numpy as np
 
 from nbdnn.api.operands import Operand, as_operand
-from nbdnn.eltwise.attributes import QUANTISERS, ROLES, by_role, check_values, spelled
+from nbdnn.eltwise.quantisers import (
+    ROLES,
+    Quantiser,
+    by_quantiser,
+)
 from nbdnn.layouts.arrays import class_name
 from nbdnn.layouts.dtypes import numpy_type
 
@@ -17,15 +21,15 @@ Values = Mapping[str, Any] | None
 Extras = dict[str, Operand]
 
 
-def _converted(name: str, value: Any, dtype: str) -> np.ndarray:
-    values = np.asarray(as_operand(value, name := spelled(name)))
+def _converted(quantiser: Quantiser, value: Any) -> np.ndarray:
+    values = np.asarray(as_operand(value, str(quantiser)))
     with np.errstate(all="ignore"):
-        converted = np.array(values, numpy_type(dtype), order="C", ndmin=1)
-    if dtype == "f32":
-        check_values(name, converted, dtype)
+        converted = np.array(values, numpy_type(quantiser.dtype), order="C", ndmin=1)
+    if quantiser.is_scale:
+        quantiser.check(converted, quantiser.dtype)
     elif (wrong := values != converted).any():
         raise ValueError(
-            f"{name} has the value {values.reshape(wrong.shape)[wrong][0]}; "
+            f"{quantiser} has the value {values.reshape(wrong.shape)[wrong][0]}; "
             "expected a whole number in the range of its tensor's type"
         )
     converted.flags.writeable = False
@@ -38,26 +42,19 @@ _converted_number = lru_cache(maxsize=1024)(_converted)
 def quantisers(
     scales: Values, zero_points: Values, roles: Sequence[str] = ROLES
 ) -> dict[str, np.ndarray]:
-    """Checked copies in their arguments' types, by their arguments' names."""
-    found = {}
-    for (argument, (suffix, dtype)), given in zip(QUANTISERS.items(), (scales, zero_points)):
-        for role, value in by_role(given, argument, roles):
-            convert = _converted_number if type(value) in (int, float) else _converted
-            found[role + suffix] = convert(role + suffix, value, dtype)
-    return found
-
-
-def check_zero_points(extras: Mapping[str, Any], types: Mapping[str, str]) -> None:
-    """`types` has the type of each role."""
-    for role, dtype in types.items():
-        if (name := role + "_zero_point") in extras:
-            check_values(spelled(name), extras[name], dtype)
+    """Copies in their arguments' types, by name. Only a zero point's range is left to check."""
+    return {
+        quantiser.name: (_converted_number if type(value) in (int, float) else _converted)(
+            quantiser, value
+        )
+        for quantiser, value in by_quantiser(scales, zero_points, roles).items()
+    }
 
 
 def layer_quantisers(scales: Values, zero_points: Values) -> dict[str, np.ndarray]:
     """As vectors, where they have at most one axis that is longer than 1."""
     found = quantisers(scales, zero_points)
-    if "weights_zero_point" in found and not found["weights_zero_point"].any():
+    if (zero := found.get("weights_zero_point")) is not None and zero.size and not zero.any():
         del found[
             "weights_zero_point"
         ]  # As most are, and any other rules out the quickest kernels.

@@ -15,10 +15,14 @@ from nbdnn.api.extras import Extras, Values, layer_quantisers, post_op_operands
 from nbdnn.api.operands import Form, Operand, as_operand, as_out, form_of, setting
 from nbdnn.api.options import Keywords, Padding, given, parse_options
 from nbdnn.conv.forward import DST, SRC
-from nbdnn.conv.geometry import PerAxis, check_bias
-from nbdnn.conv.operands import check_length
-from nbdnn.eltwise.attributes import QUANTISERS, ROLES
+from nbdnn.conv.geometry import PerAxis
+from nbdnn.conv.operands import check_vectors
 from nbdnn.eltwise.post_ops import PostOp
+from nbdnn.eltwise.quantisers import (
+    by_keyword,
+    check_quantisers,
+)
+from nbdnn.layouts.dtypes import type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import reorder
 from nbdnn.runtime.memory import kept_scratch
@@ -55,14 +59,12 @@ class Layer:
         self._options = parse_options(self._weights.shape, keywords)
         self._constants = {} if bias is None else {"bias": _frozen_copy(bias, "bias")}
         self._constants |= layer_quantisers(scales, zero_points)
-        src_channels, dst_channels = self._options.channels
-        for name, values in self._constants.items():
-            if name == "bias":
-                check_bias(values.shape, dst_channels)
-            else:
-                check_length(
-                    name, values.shape, src_channels if name.startswith("src") else dst_channels
-                )
+        types = {"weights": type_name(self._weights.dtype)} | (
+            {"dst": dtype} if (dtype := self._options.dtype) else {}
+        )
+        descs = {name: MemoryDesc(each.shape, each.dtype) for name, each in self._constants.items()}
+        check_vectors(descs, self._options.channels, types)
+        check_quantisers(self._constants, types)
         self._buffers = tuple(self._constants.values())
         self._calls: dict[tuple[Any, ...], _Bound] = {}
         self._latest: dict[tuple[Any, ...], _Bound] = {}  # by what is quick to look at
@@ -156,11 +158,8 @@ class Layer:
         del keywords["weights_shape"]
         if keywords["output_padding"] is None:
             del keywords["output_padding"]
-        attributes, constants = keywords.pop("attributes"), self._constants
-        for argument, (suffix, _) in QUANTISERS.items():
-            keywords[argument] = {
-                role: constants[role + suffix] for role in ROLES if role + suffix in constants
-            }
+        attributes = keywords.pop("attributes")
+        keywords |= by_keyword(self._constants)
         return keywords | {"post_ops": attributes.post_ops, "fpmath": attributes.fpmath}
 
     def __repr__(self) -> str:

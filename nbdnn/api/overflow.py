@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from math import prod
 
 import numpy as np
@@ -17,13 +18,13 @@ def _largest(operand: Operand | None) -> int:
 
 
 def check_integer_range(
-    src: Operand, weights: Operand, bias: Operand | None, added: Operand | None, src_name: str
+    src: Operand, weights: Operand, added: Iterable[Operand | None], src_name: str
 ) -> None:
-    """`added` is what a Sum post-op adds."""
+    """`added` has the bias, and what each Sum post-op adds."""
     largest_src = _largest(src)
     rows = np.abs(np.asarray(weights), dtype=np.float64).reshape(-1, prod(weights.shape[1:]))
     gain = float(rows.sum(axis=1).max())
-    if largest_src * gain + _largest(bias) + _largest(added) >= 2**63:
+    if largest_src * gain + sum(map(_largest, added)) >= 2**63:
         raise ValueError(
             f"{src_name} has values up to {largest_src} and weights add up to {gain:.0f}; expected "
             f"sums that fit in int64. Convert {src_name} to float64 for a rounded result"

@@ -9,13 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.extras import Values, check_zero_points, quantisers
-from nbdnn.eltwise.attributes import Attributes, check_sums, mask_of, masked_desc, spelled
+from nbdnn.api.extras import Values, quantisers
+from nbdnn.eltwise.attributes import Attributes, check_sums
 from nbdnn.eltwise.chain import around, post_op_links
-from nbdnn.eltwise.mapping import Map
+from nbdnn.eltwise.mapping import Map, working_type
 from nbdnn.eltwise.post_ops import PostOp, Sum
+from nbdnn.eltwise.quantisers import (
+    QUANTISERS,
+    check_quantisers,
+)
 from nbdnn.layouts import tensor
-from nbdnn.layouts.dtypes import itemsize, type_name
+from nbdnn.layouts.dtypes import type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.tensor import Tensor
@@ -36,17 +40,23 @@ def reorder(
     """A copy of `src` in another layout, another type, or both.
 
     Args:
-        layout: a tag, an alias, strides or a `MemoryDesc`. By default, src's order of axes.
+        layout: a tag, an alias, strides or a `MemoryDesc`. By default out's, or src's order.
         dtype: the copy's type, which a `MemoryDesc` gives too. Narrowing rounds once, to even.
         scales, zero_points: of "src" and "dst", which makes the copy
             (src − zero) · scale / scale + zero. Each is a number, or has src's rank.
         post_ops: may hold a `nbdnn.post.Sum`, which adds `out` before the dst scale applies.
-        out: receives the copy, and has its layout and type.
+        out: receives the copy. Its layout and type are the defaults.
     """
-    if layout is not None and dtype is scales is zero_points is None and post_ops == ():
+    if (
+        dtype is scales is zero_points is None
+        and post_ops == ()
+        and layout is not None
+        and _keeps_type(src, out)
+    ):
         return tensor.reorder(src, layout, out=out)
     source = tensor.as_tensor(src, "src")
-    desc = _result_desc(source.desc, layout, dtype)
+    result = None if out is None else tensor.as_writable_tensor(out, "out")
+    desc = _result_desc(source.desc, layout, dtype, result.desc if result else None)
     extras, attributes = quantisers(scales, zero_points, ("src", "dst")), Attributes(post_ops)
     if not (extras or attributes.post_ops):
         return tensor.reorder(source, desc, out=out)
@@ -55,11 +65,10 @@ def reorder(
     if attributes.post_ops and out is None:
         raise ValueError("out is None; expected the array that the Sum post-op adds to")
     check_sums(attributes, desc.dtype)
-    check_zero_points(extras, {"src": source.desc.dtype, "dst": desc.dtype})
+    check_quantisers(extras, {"src": source.desc.dtype, "dst": desc.dtype}, scales=False)
     masks = tuple(
-        (name, mask_of(spelled(name), each.shape, desc.shape)) for name, each in extras.items()
+        (name, QUANTISERS[name].mask(each.shape, desc.shape)) for name, each in extras.items()
     )
-    result = None if out is None else tensor.as_writable_tensor(out, "out")
     tensor.check_reorder(source.desc, desc, result.desc if result else None)
     result = result or Tensor(desc)
     if tensor.clashes(source, result, in_place=True):
@@ -70,7 +79,16 @@ def reorder(
     return result
 
 
-def _result_desc(src: MemoryDesc, layout: Any, dtype: Any) -> MemoryDesc:
+def _keeps_type(src: Any, out: Any) -> bool:
+    return out is None or getattr(out, "dtype", None) is getattr(src, "dtype", None)
+
+
+def _result_desc(src: MemoryDesc, layout: Any, dtype: Any, out: MemoryDesc | None) -> MemoryDesc:
+    if out:
+        layout, dtype = (
+            out if layout is None else layout,
+            out.dtype if dtype is None and not isinstance(layout, MemoryDesc) else dtype,
+        )
     if not isinstance(layout, MemoryDesc):
         return MemoryDesc(
             src.shape, src.dtype if dtype is None else dtype, src.tag if layout is None else layout
@@ -88,9 +106,9 @@ def _program(
     attributes: Attributes,
     engine: Engine,
 ) -> Program:
-    tensors = {name: masked_desc(name, mask, dst.shape) for name, mask in masks}
+    tensors = {name: QUANTISERS[name].desc(mask, dst.shape) for name, mask in masks}
     refs, shared = {name: Ref(index) for index, name in enumerate(tensors, 2)}, Layout()
-    working = "f64" if 8 in (itemsize(src.dtype), itemsize(dst.dtype)) else "f32"
+    working = working_type(src.dtype, dst.dtype)
     mapping = Map(
         src,
         dst.with_appendix(None),

@@ -30,7 +30,9 @@ class Arithmetic(NamedTuple):
         product = product_type(*factors)
         if is_float(product):
             return cls(*["f64" if "f64" in (product, result) else "f32"] * 3)
-        whole = attributes.keeps_integers and not (attributes.reads_dst and is_float(result))
+        whole = attributes.keeps_integers and not any(
+            map(is_float, attributes.summed_types(result))
+        )
         whole &= not any(is_float(tensor.dtype) for tensor in others.values())
         if terms is None or product == "s64":
             return cls(*["s64" if whole and terms else "f64"] * 3)

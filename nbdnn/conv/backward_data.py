@@ -96,7 +96,7 @@ def _forward_requests(desc: ConvDesc) -> list[ConvDesc]:
                 (
                     name,
                     each.sliced(2 + axis, phase.inputs)
-                    if each.shape[2 + axis :][:1] > (1,)
+                    if len(each.shape) > 1 and each.shape[2 + axis] > 1
                     else each,
                 )
                 for name, each in operands

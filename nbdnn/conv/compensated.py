@@ -98,16 +98,14 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     def schedule() -> Schedule:
         shared, refs = Layout(max(pd.schedule.shared_bytes for pd in (main, window))), desc.refs
         zero_ref, sums_ref = (Ref(SHARED, shared.reserve(tensor.nbytes)) for tensor in (zero, sums))
-        has_zero = _ZERO_POINT in refs  # If not, any byte will do to be multiplied by 0.
-        given = desc.arguments[_ZERO_POINT] if has_zero else MemoryDesc((1,), "u8", "a")
+        if _ZERO_POINT in refs:
+            given, ref, slope = desc.arguments[_ZERO_POINT].along(1, rank), refs[_ZERO_POINT], 1
+        else:  # The shift alone, as 0 times any byte of src.
+            given, ref, slope = MemoryDesc((1,) * rank, src.dtype, "abx"), refs["src"], 0
         moving = Map(
-            given.along(1, rank).broadcast_to(zero.shape),
-            zero,
-            (Link("linear", (), (has_zero, shift)),),
-            "f32",
-            {},
+            given.broadcast_to(zero.shape), zero, (Link("linear", (), (slope, shift)),), "f32", {}
         )
-        steps = moving.steps(refs.get(_ZERO_POINT, zero_ref), zero_ref, refs, shared, engine)
+        steps = moving.steps(ref, zero_ref, refs, shared, engine)
         steps += nested_steps(desc, window, {"src": zero_ref, "dst": sums_ref})
         places = {"compensation": sums_ref}
         if padded != src:

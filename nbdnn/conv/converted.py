@@ -36,7 +36,7 @@ def in_words(request: ConvDesc, engine: Engine) -> Offer:
     keeps_bytes = src.dtype in ("s8", "u8") and not any(
         name in desc.arguments for name in ZERO_POINTS
     )
-    types = ("bf16",) if is_float(desc.arithmetic.sums) else (src.dtype, "s16")[not keeps_bytes :]
+    types = ["bf16"] if is_float(desc.arithmetic.sums) else [src.dtype] * keeps_bytes + ["s16"]
     dot = next(filter(None, (dot_for(desc, dtype, engine.target) for dtype in types)), None)
     if dot is None or desc.algorithm == "winograd":
         raise Skip("needs types that the target has a dot product for, and a direct algorithm")

@@ -6,14 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from nbdnn.conv.arithmetic import Arithmetic
 from nbdnn.conv.geometry import PerAxis, check_bias, check_weights, make_problem, per_axis
 from nbdnn.conv.operands import described_operands
 from nbdnn.conv.problem import Direction, Problem
 from nbdnn.conv.strings import format_problem
-from nbdnn.eltwise.attributes import ROLES, Attributes, check_sums, check_values
+from nbdnn.eltwise.attributes import Attributes, check_sums
+from nbdnn.eltwise.quantisers import (
+    ROLES,
+    check_quantisers,
+)
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.lazy import lazy
@@ -210,9 +212,7 @@ class ConvDesc:
 
     def check_values(self, arrays: Mapping[str, Any]) -> None:
         types = dict(zip(ROLES, (tensor.dtype for tensor in self.arguments.values())))
-        for name, _ in self.operands:
-            if not name.startswith("operand"):
-                check_values(name, np.asarray(arrays[name]), types[name.partition("_")[0]])
+        check_quantisers(arrays, types)
 
     @property
     def outputs(self) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from nbdnn.eltwise import functions
 from nbdnn.eltwise.functions import decay, exp_in_reach, expm1, limits, log1p, normal_parts
-from nbdnn.simd.lanewise import any_lane, at_least, clamp, is_nan, where
+from nbdnn.simd.lanewise import any_lane, at_least, bits_of, clamp, is_nan, where
 from nbdnn.simd.shape import F32
 from nbdnn.simd.tile import multiply_add, update_if
 from nbdnn.simd.values import Tile
@@ -126,7 +126,8 @@ def _gelu_tanh_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
 
 
 def _ramp(x: Tile, alpha: Tile, beta: Tile) -> Tile:
-    return multiply_add(_finite(x, alpha), alpha, beta)
+    """Unfused, since only so does a rounded 1/6 put the kinks at exactly ±3 in both types."""
+    return _finite(x, alpha) * alpha + beta
 
 
 def _hardsigmoid_slope(x: Tile, alpha: Tile, beta: Tile) -> Tile:
@@ -150,7 +151,7 @@ def _any_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:
         (size > 0) & (size < math.inf), functions.positive_power(size, beta, alpha), extreme
     )
     sign = _choose(_is_whole(beta * 0.5), 1, _choose(_is_whole(beta), -1, math.nan, beta), beta)
-    return where(x < 0, result * sign, result)
+    return where((x < 0) | (bits_of(x) < 0) & (sign < 0), result * sign, result)
 
 
 def _simple_power(x: Tile, alpha: Tile, beta: Tile) -> Tile:

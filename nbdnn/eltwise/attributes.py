@@ -2,32 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from math import prod
-from typing import Any
 
 import numpy as np
 
-from nbdnn.eltwise.post_ops import Binary, Eltwise, PostOp, Sum, operand_count
-from nbdnn.layouts.dtypes import is_float, itemsize, numpy_type
-from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.tags import Tag
+from nbdnn.eltwise.post_ops import Eltwise, PostOp, Sum, operand_count
+from nbdnn.eltwise.quantisers import (
+    Quantiser,
+    by_quantiser,
+    check_zero_point,
+)
+from nbdnn.layouts.dtypes import is_float, itemsize
 
 MAX_POST_OPS = 32
 FPMATH_MODES = ("strict", "tf32", "bf16", "f16", "any")
-ROLES = ("src", "weights", "dst")
-# The suffix of each keyword's arguments, and the type of their values.
-QUANTISERS = {"scales": ("_scale", "f32"), "zero_points": ("_zero_point", "s32")}
-
-
-def by_role(given: Any, argument: str, roles: Sequence[str] = ROLES) -> list[tuple[str, Any]]:
-    """The entries of `scales` or `zero_points`, in the order of `roles`."""
-    if not isinstance(given, Mapping | None):
-        raise TypeError(f"{argument} is {given!r}; expected a dict with any of the keys {roles}")
-    if unknown := [key for key in given or () if key not in roles]:
-        raise ValueError(f"{argument} has the key {unknown[0]!r}; expected any of {roles}")
-    return [(role, given[role]) for role in roles if given and given.get(role) is not None]
 
 
 @dataclass(frozen=True, init=False)
@@ -39,8 +28,7 @@ class Attributes:
     """
 
     post_ops: tuple[PostOp, ...]
-    scales: tuple[tuple[str, int], ...]
-    zero_points: tuple[tuple[str, int], ...]
+    masks: tuple[tuple[Quantiser, int], ...]
     fpmath: str
 
     def __init__(
@@ -63,12 +51,15 @@ class Attributes:
             raise ValueError(f"post_ops has {len(chain)} entries; expected at most {MAX_POST_OPS}")
         if not isinstance(fpmath, str) or fpmath not in FPMATH_MODES:
             raise ValueError(f"fpmath is {fpmath!r}; expected one of {FPMATH_MODES}")
-        vars(self).update(post_ops=chain, fpmath=fpmath)
-        for argument, given in zip(QUANTISERS, (scales, zero_points)):
-            vars(self)[argument] = masks = tuple(by_role(given, argument))
-            for role, mask in masks:
-                if type(mask) is not int or mask < 0:
-                    raise TypeError(f"{argument}[{role!r}] is {mask!r}; expected a mask, such as 0")
+        masks = tuple(by_quantiser(scales, zero_points).items())
+        for quantiser, mask in masks:
+            if type(mask) is not int or mask < 0:
+                raise TypeError(f"{quantiser} is {mask!r}; expected a mask, such as 0")
+        vars(self).update(post_ops=chain, masks=masks, fpmath=fpmath)
+
+    def summed_types(self, dst_type: str) -> list[str]:
+        """The type as which each Sum reads dst."""
+        return [op.dtype or dst_type for op in self.post_ops if isinstance(op, Sum)]
 
     @property
     def reads_dst(self) -> bool:
@@ -85,47 +76,12 @@ class Attributes:
         """The post-op that each operand belongs to."""
         return [op for op in self.post_ops for _ in range(operand_count(op))]
 
-    def masks(self) -> dict[str, int]:
-        """By the names of their arguments."""
-        return {
-            role + suffix: mask
-            for key, (suffix, _) in QUANTISERS.items()
-            for role, mask in vars(self)[key]
-        }
-
     def __str__(self) -> str:
         names = (
-            op.algorithm
-            if isinstance(op, Eltwise)
-            else op.op
-            if isinstance(op, Binary)
-            else type(op).__name__.lower()
+            getattr(op, "algorithm", getattr(op, "op", type(op).__name__.lower()))
             for op in self.post_ops
         )
         return "+".join((*names, *[f"fpmath:{self.fpmath}"] * (self.fpmath != "strict")))
-
-
-def quantiser_type(name: str) -> str:
-    return next(dtype for suffix, dtype in QUANTISERS.values() if name.endswith(suffix))
-
-
-def spelled(name: str) -> str:
-    """An argument such as `src_scale`, as the array functions call it."""
-    role, _, kind = name.partition("_")
-    return f"{kind}s[{role!r}]"
-
-
-def mask_of(argument: str, sizes: tuple[int, ...], shape: tuple[int, ...]) -> int:
-    """The axes of a tensor of `shape` along which a scale or zero point of these `sizes` varies."""
-    if prod(sizes) == 1:
-        return 0
-    check_broadcast(argument, MemoryDesc(sizes, "f32"), shape)
-    return sum(1 << axis for axis, size in enumerate(sizes) if size != 1)
-
-
-def masked_desc(name: str, mask: int, shape: tuple[int, ...]) -> MemoryDesc:
-    sizes = [size if mask >> axis & 1 else 1 for axis, size in enumerate(shape)]
-    return MemoryDesc(sizes, quantiser_type(name), Tag(tuple(range(len(shape)))))
 
 
 def check_operand_count(attributes: Attributes, count: int) -> None:
@@ -134,20 +90,6 @@ def check_operand_count(attributes: Attributes, count: int) -> None:
             f"operands has {count} entries; expected {expected}: one for each Binary and Prelu "
             "in post_ops, and two for a select"
         )
-
-
-def check_broadcast(
-    argument: str, operand: MemoryDesc, shape: tuple[int, ...], given: tuple[int, ...] = ()
-) -> None:
-    """`given` is the operand's shape before it was brought to this rank."""
-    sizes = operand.shape
-    if len(sizes) != len(shape) or any(size not in (1, full) for size, full in zip(sizes, shape)):
-        raise ValueError(
-            f"{argument} has shape {given or sizes}, which does not broadcast to {shape}; "
-            f"expected {len(shape)} axes, each of that size or 1"
-        )
-    if any(sizes[block.axis] != shape[block.axis] for block in operand.blocks):
-        raise ValueError(f"{argument} is {operand}; expected no blocks on an axis that broadcasts")
 
 
 def check_sums(attributes: Attributes, dst_type: str) -> None:
@@ -162,19 +104,4 @@ def check_sums(attributes: Attributes, dst_type: str) -> None:
                 raise ValueError(
                     f"Sum has zero_point {op.zero_point}; expected 0, since it adds {old}"
                 )
-            check_values("the zero_point of Sum", np.array([op.zero_point]), old)
-
-
-def check_values(argument: str, values: np.ndarray, tensor_type: str) -> None:
-    """Of a scale or zero point, by either of its names, for a tensor of this type."""
-    if "zero_point" in argument:
-        stored = numpy_type(tensor_type)
-        limits = np.iinfo(stored if stored.kind in "iu" and stored.itemsize < 4 else np.int32)
-        good = (values >= limits.min) & (values <= limits.max)
-        expected = f"{limits.min} to {limits.max} for a tensor of {tensor_type}"
-    else:
-        good, expected = np.isfinite(values), "finite float32 numbers"
-        if "dst" in argument:
-            good, expected = good & (values != 0), expected + " other than 0, as it divides"
-    if not good.all():
-        raise ValueError(f"{argument} has the value {values[~good].flat[0]}; expected {expected}")
+            check_zero_point("the zero_point of Sum", np.array([op.zero_point]), old)

@@ -8,9 +8,11 @@ other is first copied to one of those forms.
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import count
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -47,7 +49,7 @@ class Operand(NamedTuple):
 class Op(NamedTuple):
     kind: str
     operands: tuple[Operand, ...]
-    numbers: range  # their slots
+    numbers: tuple[int, ...]  # their slots
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class EpilogueSpec(Static):
 
     @property
     def slots(self) -> int:
-        return self.ops[-1].numbers.stop if self.ops else 1
+        return 1 + sum(len(op.operands) + len(op.numbers) for op in self.ops)
 
     @property
     def elementwise_operands(self) -> list[Operand]:
@@ -102,6 +104,8 @@ def around(links: Iterable[Link], names: Container[str]) -> tuple[Link, ...]:
 
 
 def _number(value: float, working: np.dtype) -> Ref:
+    if working.kind == "f" and value:  # Rounded to 0, a slope would turn infinity into NaN.
+        value = math.copysign(max(abs(value), float(np.finfo(working).smallest_subnormal)), value)
     with np.errstate(over="ignore"):
         return Ref(LITERAL, struct.unpack("q", working.type(value).tobytes().ljust(8, b"\0"))[0])
 
@@ -132,18 +136,14 @@ class Epilogue:
 
     @lazy
     def spec(self) -> EpilogueSpec:
-        ops, slot = [], 1
+        ops, slots = [], count(1)
         for link in self.links:
-            operands = []
-            for slot, name in enumerate(link.operands, slot):  # noqa: B020
-                given = self.tensors[name]
-                operands.append(
-                    Operand(slot, self._read_as(given)[0], numpy_type(link.dtype or given.dtype))
-                )
-            slot += bool(operands)
-            ops.append(
-                Op(link.kind, tuple(operands), range(slot, slot := slot + len(link.numbers)))
+            tensors = (self.tensors[name] for name in link.operands)
+            operands = tuple(
+                Operand(next(slots), self._read_as(t)[0], numpy_type(link.dtype or t.dtype))
+                for t in tensors
             )
+            ops.append(Op(link.kind, operands, tuple(next(slots) for _ in link.numbers)))
         return EpilogueSpec(numpy_type(self.working), self.dst.numpy_dtype, tuple(ops))
 
     def table(

@@ -9,9 +9,12 @@ import numpy as np
 
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.algorithms import ALGORITHMS, Activation, parse_activation
-from nbdnn.eltwise.attributes import Attributes, check_values, masked_desc
+from nbdnn.eltwise.attributes import Attributes
 from nbdnn.eltwise.chain import Link, activation_link, around
-from nbdnn.eltwise.mapping import Map
+from nbdnn.eltwise.mapping import Map, working_type
+from nbdnn.eltwise.quantisers import (
+    check_quantisers,
+)
 from nbdnn.layouts.dtypes import is_float, itemsize
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.runtime.lazy import lazy
@@ -79,10 +82,7 @@ class EltwiseDesc:
         return (self.tensors[1][0],)
 
     def check_values(self, arrays: Mapping[str, np.ndarray]) -> None:
-        for name, _ in self.tensors[2:] * (self.direction == "forward"):
-            check_values(
-                name, np.asarray(arrays[name]), self.arguments[name.partition("_")[0]].dtype
-            )
+        check_quantisers(arrays, {role: tensor.dtype for role, tensor in self.tensors})
 
     def __repr__(self) -> str:
         algorithm, alpha, beta, _ = self.activation
@@ -104,16 +104,16 @@ def _like(model: MemoryDesc, desc: MemoryDesc | None, argument: str) -> MemoryDe
 def _quantisers(attributes: Attributes | None, shape: tuple[int, ...]) -> dict[str, MemoryDesc]:
     if not isinstance(attributes, Attributes | None):
         raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
-    masks, found = attributes.masks() if attributes else {}, {}
+    masks, found = attributes.masks if attributes else (), {}
     if attributes and attributes.post_ops:
         raise ValueError(f"attributes has the post-ops {attributes}; expected none for eltwise")
-    for name, mask in masks.items():
-        if name.startswith("weights") or mask >> len(shape):
+    for quantiser, mask in masks:
+        if quantiser.role == "weights" or mask >> len(shape):
             raise ValueError(
-                f"attributes has {name} with mask {mask}; "
+                f"attributes has {quantiser} with mask {mask}; "
                 f"expected src or dst, and a mask below {2 ** len(shape)}"
             )
-        found[name] = masked_desc(name, mask, shape)
+        found[quantiser.name] = quantiser.desc(mask, shape)
     return found
 
 
@@ -123,7 +123,7 @@ def _check_forward(activation: Activation, src: str, dst: str) -> None:
     advice = "or a float dtype for the result"
     if dst == "bool":
         raise TypeError(f"the result would be bool; expected src of a numeric type, {advice}")
-    if itemsize(dst) > 1 and not is_float(src) and activation.algorithm not in _FOR_WIDE_INTEGERS:
+    if itemsize(src) > 1 and not is_float(src) and activation.algorithm not in _FOR_WIDE_INTEGERS:
         raise TypeError(
             f"algorithm is {activation.algorithm!r}, with {src} to {dst}; expected one of "
             f"{_FOR_WIDE_INTEGERS} for integers wider than 8 bits, {advice}"
@@ -145,14 +145,12 @@ def _check_backward(
 def _map(desc: EltwiseDesc) -> Map:
     (_, src), (_, dst), *others = desc.tensors
     activation, tensors = desc.activation, dict(others)
-    # f32 cannot hold every value of a wider integer.
-    wide = any(
-        t.dtype == "f64" or (itemsize(t.dtype) > 1 and not is_float(t.dtype)) for t in (src, dst)
-    )
-    working = "f64" if wide else "f32"
+    working = working_type(src.dtype, dst.dtype)
     if desc.direction == "backward":
         kind = activation.algorithm + ("_from_dst" if activation.uses_dst else "_from_src")
-        links = Link(kind, (), activation[1:3]), Link("mul", ("diff_dst",))
+        links: tuple[Link, ...] = Link(kind, (), activation[1:3]), Link("mul", ("diff_dst",))
+        if activation.algorithm == "pow" and not activation.beta:
+            links = (Link("zeros"),)
         return Map(src, dst, links, working, tensors)
     if (
         activation.kind == "relu"

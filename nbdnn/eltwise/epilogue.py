@@ -47,6 +47,7 @@ _COMBINATIONS: dict[str, Callable[..., Tile]] = {
         )
     },
     "select": lambda value, y, condition: where(condition.compare("!=", 0), value, y),
+    "zeros": lambda value: value.filled(0),
     "prelu": lambda value, slope: where(value < 0, value * slope, value),
     "sum": lambda value, old, scale, zero: tile.multiply_add(old - zero, scale, value),
 }

@@ -170,14 +170,15 @@ def normal_tail(x: Tile) -> tuple[Tile, Tile]:
         return u, emit_anywhere()
     # Near zero, each lane takes the polynomial of its own piece of the range, which spares the exp.
     shifted = multiply_add(u, 1 / _PIECE_WIDTH, rounding_constant(u))
-    offset = multiply_add(shifted - rounding_constant(u), -_PIECE_WIDTH, u)
+    number = shifted - rounding_constant(u)
+    offset = multiply_add(number, -_PIECE_WIDTH, u)
     piece = bits_of(shifted) & _PIECES - 1
     span = -_PIECE_WIDTH / 2, _PIECE_WIDTH / 2
     pieces = [
         fit(polynomials.tail_around(k * _PIECE_WIDTH), *span, _PIECE_DEGREE) for k in range(_PIECES)
     ]
     coefficients = [permute(Tile.of_lanes(F32, each), piece) for each in zip(*pieces)]
-    near, far = _polynomial(offset, coefficients), u > (_PIECES - 0.5) * _PIECE_WIDTH
+    near, far = _polynomial(offset, coefficients), number >= _PIECES
     return u, update_if(
         any_lane(far), near, lambda: where(far, emit_anywhere(), near), likely=False
     )

@@ -15,6 +15,7 @@ import numpy as np
 
 from nbdnn.eltwise.chain import OLD, Epilogue, EpilogueSpec, Link
 from nbdnn.layouts.boxes import Loop, copied_boxes
+from nbdnn.layouts.dtypes import is_float, itemsize
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import LEAST_STREAMED_BYTES, reorder_steps, zero_padding_steps
 from nbdnn.layouts.window import ceil_div, round_up
@@ -58,6 +59,13 @@ class TableSpec(Spec):
     factory = "nbdnn.eltwise.mapping_kernel:table_kernel"
     vector: Shape  # of src
     epilogue: EpilogueSpec
+
+
+def working_type(*types: str) -> str:
+    """f32 if it can hold every value of them all."""
+    return (
+        "f64" if any(t == "f64" or (itemsize(t) > 1 and not is_float(t)) for t in types) else "f32"
+    )
 
 
 def _runs_together(src: MemoryDesc, dst: MemoryDesc) -> bool:

@@ -259,3 +259,17 @@ _FIELDS = tuple(MemoryDesc.__annotations__)
 def describe(shape: tuple[int, ...], byte_strides: tuple[int, ...], dtype: np.dtype) -> MemoryDesc:
     """The descriptor of a NumPy array, counted from its lowest address."""
     return MemoryDesc(shape, dtype, [stride // dtype.itemsize for stride in byte_strides])
+
+
+def check_broadcast(
+    argument: str, operand: MemoryDesc, shape: tuple[int, ...], given: tuple[int, ...] = ()
+) -> None:
+    """`given` is the operand's shape before it was brought to this rank."""
+    sizes = operand.shape
+    if len(sizes) != len(shape) or any(size not in (1, full) for size, full in zip(sizes, shape)):
+        raise ValueError(
+            f"{argument} has shape {given or sizes}, which does not broadcast to {shape}; "
+            f"expected {len(shape)} axes, each of that size or 1"
+        )
+    if any(sizes[block.axis] != shape[block.axis] for block in operand.blocks):
+        raise ValueError(f"{argument} is {operand}; expected no blocks on an axis that broadcasts")

@@ -112,14 +112,17 @@ def filling_move(
     )
 
 
-def choose_move(run: Loop, across: Loop, types: Types, target: Target) -> MoveSpec:
+def choose_move(
+    run: Loop, across: Loop, types: Types, target: Target, whole_runs: bool = True
+) -> MoveSpec:
+    """Interleaving always moves every field, so it is only for calls that ask for `whole_runs`."""
     lanes = types.lanes(target)
     square = min(lanes, MOST_TRANSPOSED_LANES)
     most_fields = min(MOST_FIELDS, square - 1)
     if run.dst == 1 and run.src == 1:
         return MoveSpec("copy", types, narrowed(lanes, run.size))
     if run.dst == 1 and across.src == 1 and across.size > 1:
-        if run.size <= most_fields and across.dst == run.size:
+        if whole_runs and run.size <= most_fields and across.dst == run.size:
             return MoveSpec("interleave", types, square, run.size)
         if not across.size <= run.src <= most_fields < run.size:
             return MoveSpec("transpose", types, square)

@@ -20,7 +20,7 @@ from nbdnn.runtime.memory import LINE_BYTES, grow_scratch, kept_scratch, private
 from nbdnn.runtime.records import encode
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.runtime.threads import TEAM_ADDRESS, get_num_threads
-from nbdnn.simd.target import Target
+from nbdnn.simd.target import Target, of_any_length
 from nbdnn.simd.targets import current_target
 
 STEP_POINTERS = 4
@@ -136,7 +136,9 @@ class Program:
         plan = LaunchPlan(
             team=TEAM_ADDRESS,
             worker=kernel_address(WorkerSpec(), target) if schedule.threads > 1 else 0,
-            measure_vectors=kernel_address(MeasureSpec(), target) if target.scalable else 0,
+            measure_vectors=kernel_address(MeasureSpec(), of_any_length(target))
+            if target.scalable
+            else 0,
             vector_bytes=target.vector_bytes,
             shared_offset=self._scratch_bytes - schedule.shared_bytes,
             scratch_pitch=schedule.scratch_pitch,

@@ -158,10 +158,6 @@ class Arm(Lowering):
                 )
         return found
 
-    def vector_bytes(self) -> ir.Value:
-        # LLVM has been told the length, and would answer for the CPU.
-        return builder().asm(ir.FunctionType(I64, []), "rdvl $0, #1", "=r", [], True)
-
     def multiplier(self, dot: Dot | None, place: Pointer, lanes: int) -> MultiplyAdd | None:
         """Neoverse cores multiply by one lane for free, but spend a multiplier's turn on loading a
         broadcast. On A64FX, the one CPU with 64-byte vectors, it is the other way round."""

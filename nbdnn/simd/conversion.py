@@ -65,6 +65,9 @@ def emit_conversion(x: Tile, dtype: np.dtype) -> Tile:
     if stored := _FORMATS.get(dtype_name(source)):
         return emit_conversion(_decoded(x, stored), dtype)
     if stored := _FORMATS.get(dtype_name(dtype)):
+        if source.itemsize == 8 and not x.is_float:  # What f64 would drop must still break a tie.
+            large = abs(emit_conversion(x, F64)) >= 2.0**53
+            x = where(large, (x | (x & 2047) + 2047) & -2048, x)
         exact = F32 if source == F32 or source.itemsize <= 2 else F64
         return _encoded(emit_conversion(x, exact), stored, dtype)
     if dtype.kind == "b":

@@ -38,10 +38,6 @@ class Lowering:
     def look_up(self, table: Sequence[ir.Value], codes: ir.Value) -> ir.Value:
         raise NotImplementedError
 
-    def vector_bytes(self) -> ir.Value:
-        """As the running thread has them, on a scalable target."""
-        raise NotImplementedError
-
     def multiplier(self, dot: Dot | None, place: Pointer, lanes: int) -> MultiplyAdd | None:
         """Loads one element, and gives a function `(right, total)` that adds its product."""
         return None

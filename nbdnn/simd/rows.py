@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from nbdnn.simd.target import Dot, Target
+from nbdnn.simd.target import GRANULE_BYTES, Dot, Target
 
 _X86, _ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 _X86_V3 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe")
@@ -22,7 +22,7 @@ _ARM_DOTS = (
 
 
 def _arm(name: str, vector_bytes: int, scalable: bool) -> Target:
-    granules = vector_bytes // 16
+    granules = vector_bytes // GRANULE_BYTES
     return Target(
         name,
         "aarch64",

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 import archspec.cpu
 
@@ -11,6 +12,7 @@ from nbdnn.simd.shape import Static
 # In plain moves. Without an instruction, a masked move tests for a whole vector, and else goes
 # lane by lane.
 _COST_OF_EMULATED_MASK = 4
+GRANULE_BYTES = 16  # Scalable vectors are a multiple of this.
 
 
 @dataclass(frozen=True)
@@ -72,3 +74,9 @@ class Target:
 
     def __repr__(self) -> str:
         return f"<Target {self.name}>"
+
+
+@cache
+def of_any_length(target: Target) -> Target:
+    """The target without the attribute that lets LLVM take its vectors' length for granted."""
+    return replace(target, attributes=())

@@ -21,7 +21,7 @@ from nbdnn.simd.lanewise import where
 from nbdnn.simd.lowering import lowering
 from nbdnn.simd.numba_types import ADDRESS, MASK, element_type
 from nbdnn.simd.shape import Shape
-from nbdnn.simd.target import Dot
+from nbdnn.simd.target import GRANULE_BYTES, Dot
 from nbdnn.simd.values import (
     I32,
     I64,
@@ -54,8 +54,8 @@ def width(shape: Shape) -> Scalar:
 
 @verb
 def vector_bytes() -> Scalar:
-    """As the running thread has them, on a scalable target."""
-    return Scalar(lowering().vector_bytes())
+    """As the running thread has them, in a kernel for a scalable target `of_any_length`."""
+    return Scalar(emit_call("llvm.vscale.i64", I64)) * GRANULE_BYTES
 
 
 @verb
@@ -146,7 +146,9 @@ def _emit_masked(
     shape: Shape, mask: ir.Value, plain: Callable[[], ir.Value], masked: Callable[[], ir.Value]
 ) -> ir.Value:
     """Without an instruction for it, a masked move goes lane by lane; so whole vectors avoid it."""
-    if compiling_for.get().has_masks(shape.dtype.itemsize) or shape.lanes == 1:
+    if shape.lanes == 1:  # LLVM cannot mask a single lane on every target.
+        masked = partial(_vector_type(shape), None)
+    elif compiling_for.get().has_masks(shape.dtype.itemsize):
         return masked()
     outcomes = []
     with builder().if_else(emit_reduction("and", mask), likely=True) as branches:

@@ -214,3 +214,28 @@ def test_operand_errors():
         nbdnn.convolution(X8.astype("f"), W8.astype("f"), scales={"src": 2})
     with pytest.raises(TypeError, match="src has type f32; expected s8 or u8"):
         nbdnn.convolution(X8.astype("f"), W8, zero_points={"src": 2})
+
+
+def test_sums_of_other_types():
+    one, half = np.ones((1, 1, 1), np.int8), np.full((1, 3), 0.5, np.float32).view(np.int32)
+    result = nbdnn.convolution(
+        np.int8([[1, 2, 3]]), one, post_ops=[post.Sum(dtype="f32")], out=half
+    )
+    assert result.tolist() == [[2, 2, 4]]
+    for chain, old in (([post.Sum()] * 2, 2**62), ([post.Sum(dtype="u64")], -1)):
+        with pytest.raises(ValueError, match="fit in int64"):
+            nbdnn.convolution(one, one, post_ops=chain, dtype="s64", out=np.array([[[old]]]))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"zero_points": {"weights": 999}},
+        {"zero_points": {"weights": []}},
+        {"zero_points": {"dst": 999}, "dtype": "u8"},
+        {"bias": np.ones(20, int), "scales": {"src": 2}},
+    ],
+)
+def test_a_layer_refuses_bad_constants_when_it_is_made(keywords):
+    with pytest.raises((ValueError, TypeError), match=r"zero_points|bias"):
+        nbdnn.Convolution(W8, **keywords)

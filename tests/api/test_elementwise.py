@@ -116,7 +116,7 @@ def test_scales_along_an_axis():
 )
 def test_pytorch_names_mean_what_they_do_there(name):
     torch = pytest.importorskip("torch")
-    x, g = np.append(random(500, dtype=float) * 3, [0, 1, -1, 6]), random(504, dtype=float)
+    x, g = np.append(random(500, dtype=float) * 3, [0, 1, -1, 6, 3, -3]), random(506, dtype=float)
     leaf = torch.tensor(x, requires_grad=True)
     (y := getattr(torch.nn.functional, name)(leaf)).backward(torch.tensor(g))
     assert np.allclose(nbdnn.elementwise(x, name), y.detach(), rtol=1e-7, atol=1e-12)

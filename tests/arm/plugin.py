@@ -13,7 +13,8 @@ import nbdnn
 from nbdnn.runtime import kernels
 
 
-def pytest_configure():
+def pytest_addoption():
+    """The earliest hook, before any test module lists the targets."""
     best = nbdnn.available_targets()[0]
     assert best == os.environ["EXPECTED_TARGET"], f"nbdnn picks {best}"
     nbdnn.available_targets = lambda: (best,)

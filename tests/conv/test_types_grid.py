@@ -174,3 +174,10 @@ def test_extreme_integers_at_the_limit_of_each_accumulator(terms):
     case.arrays["src"][...], case.arrays["weights"][...] = 255, -128
     case.arrays["weights"][0, 0] = -127
     case.check()
+
+
+@pytest.mark.parametrize("layout", ["8c", "4c", "nxc"])
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16"])
+def test_narrow_results_of_groups_that_share_a_block(dtype, layout, target):
+    shape = Shape(1, 1, (7, 7), (1, 1), 1, groups=9)
+    TypedCase(shape, ("float32", "float32", dtype), LAYOUTS[layout]).check()

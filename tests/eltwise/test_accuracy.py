@@ -23,7 +23,9 @@ def sweep(dtype, count):
     spans = [
         rng.uniform(-reach, reach, count // 4) for reach in (1, 4, 20, 120 if size == 4 else 800)
     ]
-    return np.concatenate([bits[np.isfinite(bits)], *spans, [0, 1, -1, -1.5, 2.25]]).astype(dtype)
+    # Numbers of few digits are where ties lie, and so where a formula changes its piece.
+    short = np.arange(-count // 16, count // 16) / 128
+    return np.concatenate([bits[np.isfinite(bits)], *spans, short]).astype(dtype)
 
 
 def errors_in_ulps(result, exact, floor=0):
@@ -74,6 +76,7 @@ def test_every_sixty_first_float32(name, alpha, beta, target):
 @pytest.mark.parametrize(("name", "alpha", "beta"), [case for case in CASES if case[0] != "round"])
 def test_backward(name, alpha, beta, dtype):
     x = sweep(dtype, 2000 if (name, dtype) == ("gelu_erf", "float64") else 30_000)
+    x = x[abs(x) != 3]  # Which side of these kinks it lies on is up to the rounding of 1/6.
     result = nbdnn.elementwise_backward(np.full_like(x, -2), x, name, alpha=alpha, beta=beta)
     with np.errstate(all="ignore"):
         exact = -2 * exactly(DERIVATIVE, name, x, alpha, beta)
@@ -134,3 +137,10 @@ def test_values_on_which_other_libraries_have_failed(target):
     assert at("gelu", np.inf) == np.inf
     assert at("softplus", -75) == pytest.approx(2.678637e-33, rel=1e-5, abs=0)
     assert at("softplus", 100) == 100
+
+
+def test_extreme_parameters():
+    x = np.array([-0.0, np.nan, -np.inf], np.float32)
+    assert nbdnn.elementwise(x, "pow", beta=-5)[0] == -np.inf
+    assert nbdnn.elementwise(x, "relu", alpha=1e-50)[2] == -np.inf
+    assert nbdnn.elementwise_backward(x, x, "pow", beta=0).tolist() == [0, 0, 0]

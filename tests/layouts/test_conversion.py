@@ -88,6 +88,19 @@ def test_integers_keep_what_the_new_type_can_hold():
     assert converted(np.array([2**64 - 1], np.uint64), "s64").tolist() == [2**63 - 1]
     # Through float32 this would become a tie, and then round down.
     assert converted(np.array([2**25 + 2**17 + 1], np.int32), "bf16").astype(float) == 2**25 + 2**18
+    ties = np.array([2**60 + 2**52 + 1, -(2**60) - 2**52 - 1, 2**60 + 2**52, -3])
+    assert converted(ties, "bf16").astype(float).tolist() == [
+        2**60 + 2**53,
+        -(2**60) - 2**53,
+        2**60,
+        -3,
+    ]
+
+
+def test_out_gives_the_layout_and_type():
+    x, out = random(2, 3, 4, 5) * 9, Tensor(MemoryDesc((2, 3, 4, 5), "s8", "nhwc"))
+    for layout in (None, "nhwc"):
+        assert np.array_equal(nbdnn.reorder(x, layout, out=out), np.rint(x))
 
 
 @given(

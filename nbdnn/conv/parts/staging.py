@@ -43,21 +43,25 @@ def staging_types(view: Forward) -> Types:
 
 
 def choose_row_move(
-    types: Types, target: Target, channels: Loop, pixels: Loop
+    types: Types, target: Target, channels: Loop, pixels: Loop, all_channels: bool
 ) -> tuple[MoveSpec, Loop, Loop]:
-    """The move for at most these loops, and the two in its order."""
+    """The move for at most these loops, or just `all_channels`, and the two in its order."""
     along_pixels = channels.size == 1 or (pixels.dst == 1 and channels.dst != 1)
     run, across = (pixels, channels) if along_pixels else (channels, pixels)
-    return choose_move(run, across, types, target), run, across
+    return choose_move(run, across, types, target, all_channels), run, across
 
 
-def row_move(types: Types, target: Target, channels: Loop, pixels: Loop) -> RowMove:
-    spec, run, across = choose_row_move(types, target, channels, pixels)
+def row_move(
+    types: Types, target: Target, channels: Loop, pixels: Loop, all_channels: bool = True
+) -> RowMove:
+    spec, run, across = choose_row_move(types, target, channels, pixels, all_channels)
     return RowMove(move_call(spec, run, across), run is pixels)
 
 
-def row_move_cycles(types: Types, target: Target, channels: Loop, pixels: Loop) -> float:
-    spec, run, across = choose_row_move(types, target, channels, pixels)
+def row_move_cycles(
+    types: Types, target: Target, channels: Loop, pixels: Loop, all_channels: bool = True
+) -> float:
+    spec, run, across = choose_row_move(types, target, channels, pixels, all_channels)
     repeats = across.size if spec.kind == "deinterleave" and across.src != 1 else 1
     return _CALL_CYCLES + repeats * spec.cycles(run.size, across.size)
 
@@ -75,9 +79,15 @@ def make_staging(
         and channels == view.ic
     ):
         loops = Loop(size * max(2, pixels), 1, 1), Loop(2, step.h * view.src.h, staged.h)
+    all_channels = size == channels == view.groups * view.ic
     sizes = Spatial(*(axis.src for axis in view.axes))
     return Staging(
-        row_move(staging_types(view), target, *loops), view.src, sizes, step, staged, whole_rows
+        row_move(staging_types(view), target, *loops, all_channels),
+        view.src,
+        sizes,
+        step,
+        staged,
+        whole_rows,
     )
 
 

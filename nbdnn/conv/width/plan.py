@@ -185,12 +185,13 @@ class Design:
     def through_planes(self) -> bool:
         return self.view.dst.w != 1 or bool(self.view.desc.dst.blocks)
 
+    @property
+    def moves_all_channels(self) -> bool:
+        return self.grid.units.parts == 1 and not self.view.desc.dst.blocks
+
     def outward_loops(self, pitch: int) -> tuple[Loop, Loop]:
         """The channels and pixels of a row that goes from planes to dst."""
         view, channels = self.view, self.grid.units.longest * self.view.oc
-        # Interleaving writes every field, so it is only for channels that always move together.
-        if self.grid.units.parts > 1 or view.desc.dst.blocks:
-            channels = max(channels, self.acc.lanes)
         return Loop(channels, pitch, view.dst.c), Loop(self.box.w, 1, view.dst.w)
 
     def cycles(self, layout: MemoryDesc) -> float:
@@ -209,6 +210,7 @@ class Design:
                 target,
                 channels._replace(size=channels.size // blocks),
                 pixels,
+                self.moves_all_channels,
             )
             row *= 1 + len(view.epilogue.elementwise_operands)
             moves += slices * grid.units.parts * self.box.h * blocks * row
@@ -324,7 +326,9 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
         through_planes=through_planes,
         inward=inward,
         slots=epilogue.slots,
-        to_dst=row_move(_bits(epilogue.dst), target, *to_dst) if through_planes else nothing,
+        to_dst=row_move(_bits(epilogue.dst), target, *to_dst, design.moves_all_channels)
+        if through_planes
+        else nothing,
         tables=tables,
         grid=grid,
     )
