@@ -89,7 +89,7 @@ def _full(like: ir.Value, number: int) -> ir.Value:
 
 
 class Arm(Lowering):
-    converts_f16 = True
+    converts_f16, keeps_masks = True, False
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
@@ -137,6 +137,19 @@ class Arm(Lowering):
             "llvm.aarch64.neon.tbl1.v16i8", places.type, as_vector_of(_I8, register), places
         )
         return builder().bitcast(picked, register.type)
+
+    def pick(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """LLVM would take SVE registers apart through the stack."""
+        if register_bytes(first.type) <= _NEON_BYTES:
+            return super().pick(first, second, lanes)
+        count, halves = first.type.count, []
+        element = ir.IntType(8 * register_bytes(first.type) // count)
+        for index, source in enumerate((first, second)):
+            picks = constant_vector(
+                element, tuple(n % count if n // count == index else -1 for n in lanes)
+            )
+            halves.append(self.permute(as_vector_of(element, source), picks))
+        return builder().bitcast(builder().or_(*halves), first.type)
 
     def look_up(self, table: Sequence[ir.Value], codes: ir.Value) -> ir.Value:
         """A code beyond an instruction's part of the table gives zero, or leaves what was there."""

@@ -11,7 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from nbdnn.simd.lanewise import at_least, at_most, bits_of, float_of, is_nan, where
+from nbdnn.simd.lanewise import (
+    at_least,
+    at_most,
+    bits_of,
+    float_of,
+    is_nan,
+    rounding_constant,
+    where,
+)
 from nbdnn.simd.lowering import lowering
 from nbdnn.simd.numba_types import element_type
 from nbdnn.simd.shape import F32, F64, Shape, dtype_name
@@ -103,16 +111,19 @@ def _rounded(x: Tile, dtype: np.dtype) -> Tile:
 
 
 def _nearly_saturated(x: Tile, dtype: np.dtype) -> Tile:
-    """s32 that saturates to the right value.
-
-    Out of range, x86 gives the lowest integer, NaN included; Arm saturates, and gives 0 for NaN.
-    """
-    limits = np.iinfo(dtype)
+    """s32 that saturates to the right value."""
+    limits, mantissa_bits = np.iinfo(dtype), np.finfo(x.shape.dtype).nmant
     x = where(is_nan(x), 0, x) if limits.min else x
-    if limits.max.bit_length() > np.finfo(x.shape.dtype).nmant:
-        return where(x < limits.max + 1, _to_integers("lrint", x, _S32), limits.max)
-    x = at_least(x, limits.min) if x.shape.dtype == F64 else x
-    return _to_integers("lrint", at_most(x, limits.max), _S32)
+    holds_limit = limits.max.bit_length() <= mantissa_bits
+    held = at_most(x, limits.max if holds_limit else limits.max + 1 - 2 ** (30 - mantissa_bits))
+    nearest = held.map(lowering().to_nearest, dtype=_S32)
+    if nearest.registers[0] is None:
+        held, constant = where(held > limits.min, held, limits.min), x.filled(rounding_constant(x))
+        if holds_limit:  # By an addition, since LLVM makes scalar code of some clamped conversions.
+            nearest = (bits_of(held + constant) - bits_of(constant)).cast("trunc", _S32)
+        else:
+            nearest = held.intrinsic("rint").cast("fptosi", _S32)
+    return nearest if holds_limit else where(x < limits.max + 1, nearest, limits.max)
 
 
 def emit_packed(row: Tile, dtype: np.dtype) -> Tile:

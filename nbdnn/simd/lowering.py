@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import pkgutil
 from collections.abc import Callable, Sequence
+from functools import reduce
 
 import numpy as np
 from llvmlite import ir
 
 from nbdnn.simd.target import Dot, Target
-from nbdnn.simd.values import Pointer, compiling_for
+from nbdnn.simd.values import I32, Pointer, builder, compiling_for, constant_vector, emit_shuffle
 
 MultiplyAdd = Callable[[ir.Value, ir.Value], ir.Value]
 _BY_FAMILY = {"x86_64": "nbdnn.simd.x86:X86", "aarch64": "nbdnn.simd.arm:Arm"}
@@ -24,6 +25,7 @@ class Lowering:
     # Shuffles that stay within, or move whole, parts of this size are the cheapest.
     part_bytes = 16
     converts_f16 = False
+    keeps_masks = True  # in registers of their own, from one block of code to the next
 
     def __init__(self, target: Target) -> None:
         self.target = target
@@ -50,9 +52,23 @@ class Lowering:
         """Several s32 registers, saturated, as one of bytes. It may have spare lanes."""
         return None
 
-    def opaque(self, register: ir.Value) -> ir.Value:
-        """The same register, where LLVM would merge the shuffles around it into dearer ones."""
-        return register
+    def to_nearest(self, register: ir.Value) -> ir.Value | None:
+        """Floats as s32. One that is NaN or too large either way gives the lowest integer."""
+        return None
+
+    def as_words(self, parts: Sequence[ir.Value]) -> ir.Value:
+        """32-bit words, with a byte from each of up to four vectors and then zeros."""
+        lanes = parts[0].type.count
+        wide = (builder().zext(part, ir.VectorType(I32, lanes)) for part in parts)
+        moved = (
+            builder().shl(each, constant_vector(I32, (8 * i,) * lanes))
+            for i, each in enumerate(wide)
+        )
+        return reduce(builder().or_, moved)
+
+    def pick(self, first: ir.Value, second: ir.Value, lanes: Sequence[int]) -> ir.Value:
+        """A shuffle that follows no pattern."""
+        return emit_shuffle(first, second, lanes)
 
     def pause(self) -> None:
         """Within a loop that waits for another thread."""

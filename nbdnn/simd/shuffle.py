@@ -15,7 +15,6 @@ from nbdnn.simd.lowering import lowering
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import (
     I1,
-    I32,
     I64,
     Pointer,
     Scalar,
@@ -40,7 +39,7 @@ def _emit_pick(registers: Sequence[ir.Value], elements: Sequence[int]) -> ir.Val
     result = registers[0]
     for index, register in enumerate(registers):
         taken = [lanes + e % lanes if e // lanes == index else i for i, e in enumerate(elements)]
-        result = emit_shuffle(result, register, taken)
+        result = lowering().pick(result, register, taken)
     return result
 
 
@@ -54,19 +53,8 @@ def consecutive(vector: Shape, words: Pointer, count: Scalar) -> Scalar:
 
 def as_words(parts: Sequence[Tile]) -> Tile:
     """A vector of 32-bit words, with a byte from each of up to four vectors and then zeros."""
-    lanes, registers = parts[0].shape.lanes, [part.registers[0] for part in parts]
-    registers += [registers[0].type(None)] * (4 - len(parts))
-    while len(registers) > 1:
-        registers = [
-            emit_shuffle(a, b, range(2 * a.type.count))
-            for a, b in zip(registers[::2], registers[1::2])
-        ]
-    joined = lowering().opaque(registers[0])
-    words = emit_shuffle(joined, joined, [i % 4 * lanes + i // 4 for i in range(4 * lanes)])
-    return Tile(
-        Shape(np.dtype(np.int32), 1, 1, lanes),
-        [builder().bitcast(words, ir.VectorType(I32, lanes))],
-    )
+    words = lowering().as_words([part.registers[0] for part in parts])
+    return Tile(replace(parts[0].shape, dtype=np.dtype(np.int32)), [words])
 
 
 def picked(row: Tile, elements: Sequence[int]) -> Tile:

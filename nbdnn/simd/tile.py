@@ -145,10 +145,10 @@ def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir
 def _emit_masked(
     shape: Shape, mask: ir.Value, plain: Callable[[], ir.Value], masked: Callable[[], ir.Value]
 ) -> ir.Value:
-    """Without an instruction for it, a masked move goes lane by lane; so whole vectors avoid it."""
+    """A masked move may go lane by lane, or have to remake its mask; whole vectors avoid that."""
     if shape.lanes == 1:  # LLVM cannot mask a single lane on every target.
         masked = partial(_vector_type(shape), None)
-    elif compiling_for.get().has_masks(shape.dtype.itemsize):
+    elif compiling_for.get().has_masks(shape.dtype.itemsize) and lowering().keeps_masks:
         return masked()
     outcomes = []
     with builder().if_else(emit_reduction("and", mask), likely=True) as branches:

@@ -91,8 +91,22 @@ class X86(Lowering):
             packed[0], packed[0], [i // 4 * 16 + v * 4 + i % 4 for v in kept for i in range(lanes)]
         )
 
-    def opaque(self, register: ir.Value) -> ir.Value:
-        return emit_hidden(register, "v")
+    def to_nearest(self, register: ir.Value) -> ir.Value | None:
+        result = ir.VectorType(I32, register.type.count)
+        return emit_call(f"llvm.lrint.{mangled(result)}.{mangled(register.type)}", result, register)
+
+    def as_words(self, parts: Sequence[ir.Value]) -> ir.Value:
+        lanes, joined = parts[0].type.count, [*parts, *[parts[0].type(None)] * (4 - len(parts))]
+        while len(joined) > 1:
+            joined = [
+                emit_shuffle(a, b, range(2 * a.type.count))
+                for a, b in zip(joined[::2], joined[1::2])
+            ]
+        # Joined out of LLVM's sight, they take one shuffle across the register and not many within.
+        whole = emit_hidden(joined[0], "v")
+        return as_vector_of(
+            I32, emit_shuffle(whole, whole, [i % 4 * lanes + i // 4 for i in range(4 * lanes)])
+        )
 
     def pause(self) -> None:
         _call("sse2.pause", ir.VoidType())

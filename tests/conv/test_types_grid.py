@@ -91,7 +91,12 @@ def case_of(row):
 @pytest.mark.parametrize(
     "row",
     [
-        pytest.param(row, id=row_id(row), marks=() if row in PAIRS else pytest.mark.slow)
+        pytest.param(
+            row,
+            id=row_id(row),
+            marks=[pytest.mark.slow] * (row not in PAIRS)
+            + [pytest.mark.emulated] * (row in PAIRS[::8]),
+        )
         for row in ALL_PAIRS
     ],
 )
