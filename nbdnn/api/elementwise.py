@@ -153,11 +153,8 @@ def _quick_run(algorithm: Any, alpha: Any, beta: Any, src: Any, out: Any, *other
     except (KeyError, AttributeError, TypeError):
         return None
     result = call.result.allocate() if out is None else out
-    return (
-        result
-        if call.shortcut and call.shortcut.attempt(kept_scratch.buffer, src, result, *others)
-        else None
-    )
+    ran = call.shortcut and call.shortcut.attempt(kept_scratch.buffer, src, result, *others)
+    return result if ran else None
 
 
 def elementwise(

@@ -19,6 +19,7 @@ def run(options: argparse.Namespace) -> int:
     facts = {
         "CPU": cpu_name(),
         "target": f"{target.name}, compiled for {target.cpu}",
+        "attributes": " ".join(target.attributes) or "none",
         "available": ", ".join(nbdnn.available_targets()),
         "features": ("\n" + " " * 14).join(textwrap.wrap(" ".join(target.features), 80)),
         "registers": f"{target.registers} of {8 * target.vector_bytes} bits",

@@ -32,7 +32,7 @@ from nbdnn.simd.values import WORD, Pointer
 # Words of the team's header, of a seat, and of a job.
 BUSY, WORKERS = range(2)
 STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD = range(7)
-STEP, THREADS, SCRATCH_PITCH, FALLS_BACK, FLOAT_ENVIRONMENT = range(5)
+STEP, THREADS, PLAN, FALLS_BACK, FLOAT_ENVIRONMENT = range(5)
 POINTERS = FLOAT_ENVIRONMENT + 8
 # A worker's states.
 IDLE, ASLEEP, INVITED, WORKING = range(4)
@@ -52,6 +52,14 @@ def wait_a_moment(spins: int) -> None:
 
 
 @njit
+def suits_this_thread(plan: LaunchPlan) -> bool:
+    """Each thread has a vector length of its own, where that can change at all."""
+    return (
+        plan.measure_vectors == 0 or system.call_address(plan.measure_vectors) == plan.vector_bytes
+    )
+
+
+@njit
 def run_item(job: Any, step: Step, item: int, scratch: Any) -> None:
     pointers = job + POINTERS
     if step.call(item, scratch, pointers[0], pointers[1], pointers[2], pointers[3]):
@@ -61,7 +69,7 @@ def run_item(job: Any, step: Step, item: int, scratch: Any) -> None:
 @njit
 def work(job: Any, seats: Any, number: int) -> None:
     step = view(STEPS, job[STEP], 0)
-    scratch = view(WORDS, job, JOB_BYTES + number * job[SCRATCH_PITCH])
+    scratch = view(WORDS, job, JOB_BYTES + number * view(PLANS, job[PLAN], 0).scratch_pitch)
     scratch[0] = 0
     for turn in range(job[THREADS]):
         seat = seats + divide(number + turn, job[THREADS])[1] * SEAT_WORDS
@@ -81,7 +89,8 @@ def serve(seat: Any) -> None:
                 job = view(WORDS, seat[JOB], 0)
                 # The caller's flush-to-zero and rounding modes, or bits would vary by thread.
                 system.fesetenv(job + FLOAT_ENVIRONMENT)
-                work(job, seat - seat[NUMBER] * SEAT_WORDS, seat[NUMBER])
+                if suits_this_thread(view(PLANS, job[PLAN], 0)):  # Or the others take its share.
+                    work(job, seat - seat[NUMBER] * SEAT_WORDS, seat[NUMBER])
                 system.exchange(seat + STATE, IDLE)
             spins = 0
         elif spins < SPINS:
@@ -135,8 +144,7 @@ def share(job: Any, seats: Any, items: int) -> None:
 def launch(plan_array: Pointer, arguments: Any) -> int:
     """The arguments are the scratch, and then the arrays. Returns whether it ran."""
     plan = view(PLANS, plan_array[objects.DATA], 0)
-    # Workers keep the length of the thread that hired them, which had passed this test.
-    if plan.measure_vectors and system.call_address(plan.measure_vectors) != plan.vector_bytes:
+    if not suits_this_thread(plan):
         return system.python_bool(0)
     python = system.release_gil()
     job = view(WORDS, view(WORDS, arguments[objects.TUPLE_ITEMS], 0)[objects.DATA], 0)
@@ -161,7 +169,7 @@ def launch(plan_array: Pointer, arguments: Any) -> int:
         if step.threads > 1 and system.replace_if(team + BUSY, 0, 1):
             job[STEP] = address_of(step)
             job[THREADS] = hire(team, plan.worker, step.threads)
-            job[SCRATCH_PITCH] = plan.scratch_pitch
+            job[PLAN] = address_of(plan)
             share(job, team + SEAT_WORDS, step.items)
             system.exchange(team + BUSY, 0)
         else:

@@ -27,7 +27,9 @@ _ARM_TUNINGS = {
 
 @cache
 def microarchitecture() -> archspec.cpu.Microarchitecture:
-    return archspec.cpu.host()
+    """As this process sees it: archspec looks through Rosetta, to a CPU that is not for it."""
+    found, family = archspec.cpu.host(), llvm.get_process_triple().partition("-")[0]
+    return archspec.cpu.TARGETS[family] if family == "x86_64" != found.family.name else found
 
 
 def _libc() -> ctypes.CDLL:

@@ -51,7 +51,8 @@ def find_target(name: str, argument: str = "target") -> Target:
     if not isinstance(name, str) or name not in _runnable():
         row = next((row for row in ROWS if isinstance(name, str) and row.name == name), None)
         fault = "which this CPU cannot run" if row else "which is unknown"
-        if row and row.scalable and (nbytes := host.scalable_vector_bytes()):
+        lengths = (each.vector_bytes for each in _runnable().values() if each.scalable)
+        if row and row.scalable and (nbytes := next(lengths, 0) or host.scalable_vector_bytes()):
             fault += f", since its vectors have {8 * nbytes} bits"
         raise ValueError(f"{argument} is {name!r}, {fault}; expected one of {available_targets()}")
     return _runnable()[name]

@@ -11,10 +11,13 @@ import sys
 
 import nbdnn
 from nbdnn.runtime import kernels
+from nbdnn.simd import host
 
 
 def pytest_addoption():
     """The earliest hook, before any test module lists the targets."""
+    # Under emulation archspec sees no particular core.
+    host.tuning = lambda: (f'"tune-cpu"="{os.environ["TUNING"]}"',)
     best = nbdnn.available_targets()[0]
     assert best == os.environ["EXPECTED_TARGET"], f"nbdnn picks {best}"
     nbdnn.available_targets = lambda: (best,)

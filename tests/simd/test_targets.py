@@ -119,3 +119,29 @@ def test_apple_features_come_from_sysctl(monkeypatch):
 def test_kernels_compile_for_macos():
     target = replace(row("neon", "dotprod", tune="apple-m1"), triple="arm64-apple-darwin23.0.0")
     assert product_loops(target, "s8", r"\tsdot")
+
+
+@pytest.mark.emulated
+@SCALABLE
+def test_workers_with_another_vector_length_stay_out():
+    code = """
+        import ctypes, threading
+        x = np.arange(-10**6, 10**6, dtype=np.float32)
+        other = 16 if nbdnn.current_target().vector_bytes > 16 else 32
+
+        def hire():
+            ctypes.CDLL(None).prctl(50, *map(ctypes.c_ulong, (other, 0, 0, 0)))
+            with nbdnn.use_target("neon"):
+                nbdnn.elementwise(x, "abs")
+
+        (thread := threading.Thread(target=hire)).start()
+        thread.join()
+        assert all(np.array_equal(nbdnn.elementwise(x, "abs"), abs(x)) for _ in range(5))
+    """
+    run_python(code, NBDNN_NUM_THREADS=2)
+
+
+def test_x86_code_on_an_apple_chip_keeps_to_x86(monkeypatch):
+    monkeypatch.setattr(host.archspec.cpu, "host", lambda: host.archspec.cpu.TARGETS["m1"])
+    monkeypatch.setattr(host.llvm, "get_process_triple", lambda: "x86_64-apple-darwin23.0.0")
+    assert host.microarchitecture.__wrapped__().family.name == "x86_64"
