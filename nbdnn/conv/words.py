@@ -10,7 +10,7 @@ from dataclasses import replace
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward
 from nbdnn.dispatch.offer import Skip
-from nbdnn.layouts.window import ceil_div
+from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.simd.target import Dot, Target
 
 
@@ -31,7 +31,8 @@ def layout_for_words(channels: int, groups: int, dot: Dot) -> str:
     """Channels-last, with zeros to fill the last word."""
     if groups > 1 and channels // groups % dot.width:
         raise Skip(f"needs each group to have a multiple of {dot.width} input channels")
-    return f"axB{dot.width}b" if channels % dot.width else "axb"
+    # One block for all the channels, which a reorder can fill and pad in a single move.
+    return f"axB{round_up(channels, dot.width)}b" if channels % dot.width else "axb"
 
 
 def in_words(view: Forward, target: Target) -> Forward:
