@@ -1,5 +1,8 @@
 """oneDNN's job in pure Python: convolution compiled at run time for the CPU at hand."""
 
+from importlib import import_module
+from types import ModuleType
+
 from nbdnn import post
 from nbdnn.api.convolution import (
     convolution,
@@ -63,3 +66,10 @@ __all__ = [
     "unregister",
     "use_target",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """These are loaded on first use, since some import Numba or PyTorch."""
+    if name in ("ndimage", "tile", "tools", "torch"):
+        return import_module(f"nbdnn.{name}")
+    raise AttributeError(f"module 'nbdnn' has no attribute {name!r}")

@@ -39,7 +39,8 @@ class DataAxes:
             raise ValueError(
                 f"{argument} has shape {shape}; expected (N, {axes}) or ({axes}) with {rank - 2} "
                 f"spatial axes, as weights has shape {options.weights_shape}"
-                + (f"; for a plain image pass {argument}{index}" if plain else "")
+                + f"; for a plain image pass {argument}{index}, or use nbdnn.ndimage, which has "
+                "SciPy's flip, centre and borders" * plain
             )
         self.batched = len(shape) == rank
         self.positions = [0, *range(2, rank), 1] if options.channels_last else None

@@ -156,8 +156,7 @@ class Layer:
     def _keywords(self) -> dict[str, Any]:
         keywords = self._options._asdict()
         del keywords["weights_shape"]
-        if keywords["output_padding"] is None:
-            del keywords["output_padding"]
+        del keywords["output_padding" if keywords["output_padding"] is None else "padding_mode"]
         attributes = keywords.pop("attributes")
         keywords |= by_keyword(self._constants)
         return keywords | {"post_ops": attributes.post_ops, "fpmath": attributes.fpmath}
@@ -201,6 +200,7 @@ class Convolution(Layer):
         padding: Padding = 0,
         dilation: PerAxis = 1,
         groups: int = 1,
+        padding_mode: str = "zeros",
         channels_last: bool = False,
         post_ops: Iterable[PostOp | str] = (),
         scales: Values = None,
@@ -211,7 +211,7 @@ class Convolution(Layer):
     ) -> None:
         keywords = Keywords(
             stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
-        )
+        )._replace(padding_mode=padding_mode)
         super().__init__(weights, bias, scales, zero_points, keywords)
 
 

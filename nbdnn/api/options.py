@@ -29,6 +29,7 @@ class Keywords(NamedTuple):
     post_ops: Any = ()
     fpmath: Any = "strict"
     output_padding: Any = None  # None, unless this is a deconvolution
+    padding_mode: Any = "zeros"
 
 
 class Options(NamedTuple):
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     dtype: str | None
     algorithm: str
     output_padding: tuple[int, ...] | None  # None, unless this is a deconvolution
+    padding_mode: str
 
     @property
     def channels(self) -> tuple[int, int]:
@@ -96,6 +98,7 @@ def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
         post_ops,
         fpmath,
         output_padding,
+        padding_mode,
     ) = spelled
     groups = integer(groups, "groups", 1)
     if output_padding is not None and len(weights_shape) > 2 and weights_shape[0] % groups:
@@ -119,6 +122,7 @@ def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
         None if dtype is None else type_name(dtype),
         algorithm,
         None if output_padding is None else per_axis(output_padding, rank, "output_padding", 0),
+        padding_mode,
     )
     for extra, step, gap in zip(options.output_padding or (), options.stride, options.dilation):
         if extra >= max(step, gap):
@@ -143,7 +147,7 @@ def parse_options(weights_shape: tuple[int, ...], keywords: Keywords) -> Options
         # An iterator can be read only once, and is no key for what it holds.
         keywords = keywords._replace(post_ops=tuple(keywords.post_ops))
     spelled = [tuple(a) if type(a) is list else a for a in keywords]
-    for window in (*spelled[:3], spelled[-1]):
+    for window in (*spelled[:3], spelled[-2]):
         if isinstance(window, tuple) and not _all_ints(window):
             return _parse(weights_shape, *keywords)  # As keys, (1.0, 1.0) and (1, 1) are the same.
     try:
