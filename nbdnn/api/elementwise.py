@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbdnn.api.devices import gpu
 from nbdnn.api.extras import Values, quantisers
 from nbdnn.api.operands import (
     Binding,
@@ -32,6 +33,7 @@ from nbdnn.eltwise.quantisers import (
     by_keyword,
     check_quantisers,
 )
+from nbdnn.layouts.arrays import is_on_device
 from nbdnn.layouts.dtypes import is_float, product_type, type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.runtime.lazy import lazy
@@ -130,6 +132,8 @@ def plan_elementwise(
 
 
 def _checked_run(parameters: tuple[Any, ...], dtype: Any, given: dict[str, Any], out: Any) -> Any:
+    if type(given["src"]) is not np.ndarray and is_on_device(given["src"]):
+        return gpu().run_elementwise(parameters, dtype, given, out)
     call, inputs, target = plan_elementwise(parameters, dtype, given, out)
     result, (src, *others) = call.run(inputs, target), given.values()
     if (

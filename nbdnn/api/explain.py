@@ -8,11 +8,13 @@ from typing import Any
 
 from nbdnn.api import jobs
 from nbdnn.api.convolution import convolution
+from nbdnn.api.devices import gpu
 from nbdnn.api.elementwise import plan_elementwise
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.extras import extras_of, quantisers
 from nbdnn.api.options import Keywords
 from nbdnn.api.shapes import as_shape
+from nbdnn.layouts.arrays import is_on_device
 
 _MODULES = "nbdnn.api.convolution", "nbdnn.api.deconvolution", "nbdnn.api.elementwise"
 
@@ -35,18 +37,19 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
     bound.apply_defaults()
     given, (first, second, *rest) = bound.arguments, bound.args
     scales, zero_points, out = given.get("scales"), given.get("zero_points"), given["out"]
+    device = gpu() if is_on_device(given.get("src", first)) else None
     if "alpha" in given:
         inputs: dict[str, Any] = {
             name: given[name] for name in ("src", "diff_dst") if name in given
         }
         inputs |= quantisers(scales, zero_points, ("src", "dst"))
         parameters = given["algorithm"], given["alpha"], given["beta"]
-        return Explanation.of(
-            plan_elementwise(parameters, given.get("dtype"), inputs, out)[0].search
-        )
+        plan = device.plan_elementwise if device else plan_elementwise
+        return Explanation.of(plan(parameters, given.get("dtype"), inputs, out)[0].search)
+    planner = device or jobs
     spelled = Keywords(**{name: given[name] for name in Keywords._fields if name in given})
     if "weights_shape" in given:
-        return Explanation.of(jobs.plan_weights(first, second, rest[0], out, spelled)[0].search)
+        return Explanation.of(planner.plan_weights(first, second, rest[0], out, spelled)[0].search)
     src_shape = as_shape(rest[0], "src_shape") if "src_shape" in given else None
     extras = extras_of(given.get("bias"), scales, zero_points, given.get("operands", ()))
-    return Explanation.of(jobs.plan_data(first, second, extras, src_shape, out, spelled)[0].search)
+    return Explanation.of(planner.plan_data(first, second, extras, src_shape, out, spelled)[0].search)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.operands import Operand, as_operand
+from nbdnn.api.devices import OnDevice
+from nbdnn.api.operands import Operand, as_host_operand, as_operand
 from nbdnn.eltwise.quantisers import (
     ROLES,
     Quantiser,
     by_quantiser,
 )
-from nbdnn.layouts.arrays import class_name
+from nbdnn.layouts.arrays import as_array, class_name, is_on_device
 from nbdnn.layouts.dtypes import numpy_type
 
 Values = Mapping[str, Any] | None
@@ -22,7 +23,7 @@ Extras = dict[str, Operand]
 
 
 def _converted(quantiser: Quantiser, value: Any) -> np.ndarray:
-    values = np.asarray(as_operand(value, str(quantiser)))
+    values = np.asarray(as_host_operand(value, str(quantiser)))
     with np.errstate(all="ignore"):
         converted = np.array(values, numpy_type(quantiser.dtype), order="C", ndmin=1)
     if quantiser.is_scale:
@@ -63,20 +64,26 @@ def layer_quantisers(scales: Values, zero_points: Values) -> dict[str, np.ndarra
     }
 
 
+def _anywhere(value: Any, argument: str) -> Any:
+    if type(value) is np.ndarray:
+        return as_array(value, argument)
+    return OnDevice(value, argument) if is_on_device(value) else as_operand(value, argument)
+
+
 def post_op_operands(operands: Any) -> Extras:
     if not isinstance(operands, tuple | list):
         raise TypeError(
             f"operands is a {class_name(operands)}; expected a list of arrays, such as [residual]"
         )
-    arrays = (as_operand(value, f"operands[{index}]") for index, value in enumerate(operands))
+    arrays = (_anywhere(value, f"operands[{index}]") for index, value in enumerate(operands))
     return {
-        f"operand{i}": each if each.shape else np.reshape(each, 1) for i, each in enumerate(arrays)
+        f"operand{i}": each if type(each) is OnDevice or each.shape else np.reshape(each, 1) for i, each in enumerate(arrays)
     }
 
 
 def extras_of(bias: Any, scales: Values, zero_points: Values, operands: Any) -> Extras:
     """In the order of a primitive's arguments."""
-    extras: Extras = {} if bias is None else {"bias": as_operand(bias, "bias")}
+    extras: Extras = {} if bias is None else {"bias": _anywhere(bias, "bias")}
     if scales is not None or zero_points is not None:
         extras |= layer_quantisers(scales, zero_points)
     if type(operands) is not tuple or operands:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from nbdnn.api.call import DataCall
+from nbdnn.api.devices import gpu
 from nbdnn.api.extras import Extras
 from nbdnn.api.operands import Operand, as_operand, as_out, form_of
 from nbdnn.api.options import Keywords, Options, parse_options
 from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall
 from nbdnn.dispatch.cache import forgettable
+from nbdnn.layouts.arrays import is_on_device
 from nbdnn.runtime.program import current_engine
 
 _data_call = forgettable(lru_cache(maxsize=256)(DataCall))
@@ -53,6 +55,8 @@ def run_data(
     out: Any,
     keywords: Keywords,
 ) -> Any:
+    if type(data) is not np.ndarray and is_on_device(data):
+        return gpu().run_data(data, weights, extras, src_shape, out, keywords)
     call, data, weights, target = plan_data(data, weights, extras, src_shape, out, keywords)
     result = call.dst.prepare(target)
     if call.needs_checks:
@@ -75,10 +79,12 @@ def plan_weights(
 def run_weights(
     src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, keywords: Keywords
 ) -> tuple[np.ndarray, np.ndarray]:
+    if type(src) is not np.ndarray and is_on_device(src):
+        return gpu().run_weights(src, diff_dst, weights_shape, out, keywords)
     call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, out, keywords)
     results = call.compute(src, diff_dst)
     if call.exchanged:
-        results.append(_channel_sums(diff_dst, parsed, call.result_type))
+        results.append(channel_sums(diff_dst, parsed, call.result_type, _zeros))
     if out is None:
         return results[0], results[1]
     for target, result in zip(out, results):
@@ -86,11 +92,17 @@ def run_weights(
     return out[0], out[1]
 
 
-def _channel_sums(diff_dst: Operand, options: Options, dtype: str) -> np.ndarray:
-    """As the bias's gradient of a pointwise convolution of nothing."""
+def _zeros(like: Operand, sizes: list[int]) -> np.ndarray:
+    return np.broadcast_to(np.zeros((), like.dtype), sizes)
+
+
+def channel_sums(
+    diff_dst: Any, options: Options, dtype: str, filler: Callable[[Any, list[int]], Any]
+) -> Any:
+    """As the bias's gradient of a pointwise convolution of whatever `filler` gives."""
     rank = len(options.weights_shape) - 2
     sizes, axis = list(diff_dst.shape), -1 if options.channels_last else -rank - 1
     channels, sizes[axis] = sizes[axis], 1
-    nothing = np.broadcast_to(np.zeros((), diff_dst.dtype), sizes)
+    nothing = filler(diff_dst, sizes)
     pointwise = Keywords(channels_last=options.channels_last, dtype=dtype)
     return run_weights(nothing, diff_dst, (channels, *[1] * (rank + 1)), None, pointwise)[1]

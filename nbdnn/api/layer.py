@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api.call import DataCall
+from nbdnn.api.devices import gpu
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.extras import Extras, Values, layer_quantisers, post_op_operands
-from nbdnn.api.operands import Form, Operand, as_operand, as_out, form_of, setting
+from nbdnn.api.operands import Form, Operand, as_host_operand, as_operand, as_out, form_of, setting
 from nbdnn.api.options import Keywords, Padding, given, parse_options
 from nbdnn.conv.forward import DST, SRC
 from nbdnn.conv.geometry import PerAxis
@@ -22,9 +23,11 @@ from nbdnn.eltwise.quantisers import (
     by_keyword,
     check_quantisers,
 )
+from nbdnn.layouts.arrays import is_on_device
 from nbdnn.layouts.dtypes import type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import reorder
+from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import kept_scratch
 from nbdnn.runtime.program import current_engine
 from nbdnn.runtime.shortcut import Shortcut
@@ -43,7 +46,7 @@ class _Bound(NamedTuple):
 
 
 def _frozen_copy(value: Any, argument: str) -> np.ndarray:
-    array = np.asarray(as_operand(value, argument))
+    array = np.asarray(as_host_operand(value, argument))
     copy = np.array(array, array.dtype.newbyteorder("="), order="C")
     copy.flags.writeable = False
     return copy
@@ -94,7 +97,13 @@ class Layer:
                 scratch, src, packed, result, *self._buffers, *operands
             ):
                 return result
+        if not usual and is_on_device(src):
+            return self._on_devices.run(src, post_op_operands(operands), out)
         return self._checked_call(src, operands, out)
+
+    @lazy
+    def _on_devices(self) -> Any:
+        return gpu().Resident(self._options, self._weights, self._constants)
 
     def _checked_call(self, src: Any, operands: Any, out: Operand | None) -> Any:
         src, extras, target, forms = self._adopt(src, operands, out)
@@ -151,6 +160,9 @@ class Layer:
         self, src: Any, *, operands: Sequence[Any] = (), out: Operand | None = None
     ) -> Explanation:
         """What calling the layer would do. Nothing is compiled or run."""
+        if is_on_device(src):
+            planned = self._on_devices.plan(src, post_op_operands(operands), out)
+            return Explanation.of(planned[0].search)
         return Explanation.of(self._plan(*self._adopt(src, operands, out)[3]).search)
 
     def _keywords(self) -> dict[str, Any]:

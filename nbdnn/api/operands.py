@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from nbdnn.api.devices import gpu
 from nbdnn.dispatch import cache
 from nbdnn.dispatch.primitive import Primitive
-from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable
+from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable, is_on_device
 from nbdnn.layouts.memory_desc import MemoryDesc, describe
 from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, clashes, snapshot
@@ -28,6 +29,11 @@ _LEAST_ALIGNED_BYTES = 16 << 10
 
 def as_operand(value: Any, argument: str) -> Operand:
     return value if isinstance(value, Tensor) else as_array(value, argument)
+
+
+def as_host_operand(value: Any, argument: str) -> Operand:
+    """For constants, which are checked and kept on the host wherever they come from."""
+    return gpu().to_host(value, argument) if is_on_device(value) else as_operand(value, argument)
 
 
 def form_of(operand: Operand) -> Form:
@@ -69,7 +75,7 @@ def allocator(desc: MemoryDesc, as_tensor: bool) -> Callable[[], Operand]:
 
 
 def as_out(out: Any) -> Operand:
-    if not isinstance(out, Tensor | np.ndarray):
+    if not isinstance(out, Tensor | np.ndarray) and not is_on_device(out):
         raise TypeError(f"out is a {class_name(out)}; expected a NumPy array or an nbdnn.Tensor")
     return out if isinstance(out, Tensor) else as_array(out, "out")
 
@@ -104,22 +110,24 @@ class Binding:
 class Result(Binding):
     """The one tensor that a primitive writes: `out`, given its form, or a new one like `made`."""
 
-    def __init__(self, made: MemoryDesc, out: Form | None, as_tensor: bool) -> None:
+    def __init__(
+        self, made: MemoryDesc, out: Form | None, as_tensor: bool, argument: str = "out"
+    ) -> None:
         super().__init__(out or made)
         self.allocate, given = allocator(made, as_tensor), self.given
         if given.shape != made.shape:
-            raise ValueError(f"out has shape {given.shape}; expected {made.shape}")
+            raise ValueError(f"{argument} has shape {given.shape}; expected {made.shape}")
         if given.dtype != made.dtype:
             raise TypeError(
-                f"out has type {given.numpy_dtype}; expected {made.numpy_dtype}, "
+                f"{argument} has type {given.numpy_dtype}; expected {made.numpy_dtype}, "
                 f"or dtype='{given.numpy_dtype}' to convert the result"
             )
-        check_distinct(given, "out")
+        check_distinct(given, argument)
         if not self.in_place:  # The strides are in bytes, and may split elements.
             in_bytes = MemoryDesc(
                 (*given.shape, given.numpy_dtype.itemsize), "u8", (*given.strides, 1)
             )
-            check_distinct(in_bytes, "out, as bytes,")
+            check_distinct(in_bytes, f"{argument}, as bytes,")
 
     def prepare(self, out: Operand | None) -> Operand:
         if out is None:

@@ -21,6 +21,15 @@ from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine
 
 
+def named_pair(out: Any) -> dict[str, Any]:
+    if not isinstance(out, tuple | list) or len(out) != 2:
+        length = f" of length {len(out)}" if isinstance(out, tuple | list) else ""
+        raise TypeError(
+            f"out is a {class_name(out)}{length}; expected a pair (diff_weights, diff_bias)"
+        )
+    return {"out[0]": out[0], "out[1]": out[1]}
+
+
 class WeightsCall:
     """For a deconvolution, the convolution's src and diff_dst are its diff_dst and src."""
 
@@ -47,7 +56,7 @@ class WeightsCall:
         data = axes.logical(self.src.desc), dst_axes.logical(self.dst.desc)
         weights = MemoryDesc(options.weights_shape, dtype, "abx")
         bias = MemoryDesc((problem.oc,), dtype, "a")
-        self._result_shapes = options.weights_shape, (shapes[1][1],)
+        self.results = weights, MemoryDesc((shapes[1][1],), dtype, "a")
         self._allocators = allocator(weights, False), allocator(bias, False)
         request = ConvDesc.unchecked(
             "backward_weights",
@@ -63,18 +72,13 @@ class WeightsCall:
         self.pd = self.search.best
 
     def check_out(self, out: Any) -> None:
-        if not isinstance(out, tuple | list) or len(out) != 2:
-            length = f" of length {len(out)}" if isinstance(out, tuple | list) else ""
-            raise TypeError(
-                f"out is a {class_name(out)}{length}; expected a pair (diff_weights, diff_bias)"
-            )
         dtype = numpy_type(self.result_type)
-        for name, target, shape in zip(("out[0]", "out[1]"), out, self._result_shapes):
+        for (name, target), made in zip(named_pair(out).items(), self.results):
             if not isinstance(target, np.ndarray):
                 raise TypeError(f"{name} is a {class_name(target)}; expected a NumPy array")
             array = as_array(target, name)
-            if array.shape != shape:
-                raise ValueError(f"{name} has shape {array.shape}; expected {shape}")
+            if array.shape != made.shape:
+                raise ValueError(f"{name} has shape {array.shape}; expected {made.shape}")
             if array.dtype.name != dtype.name:
                 raise TypeError(
                     f"{name} has type {array.dtype}; expected {dtype}, "

@@ -85,7 +85,7 @@ def unregister(kind: str, name: str) -> None:
 @lru_cache(maxsize=128)
 def search(request: Request, engine: Engine, exclude: tuple[str, ...] = ()) -> Search:
     accepted, skipped = [], []
-    for name, implementation in listed(request.kind).items():
+    for name, implementation in listed(engine.list_for(request.kind)).items():
         if name in exclude:
             continue
         try:

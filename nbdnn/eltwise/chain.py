@@ -103,11 +103,12 @@ def around(links: Iterable[Link], names: Container[str]) -> tuple[Link, ...]:
     return (*first, *links, *last)
 
 
-def _number(value: float, working: np.dtype) -> Ref:
+def number_bits(value: float, working: np.dtype) -> int:
+    """A link's number, as the word that takes it to a kernel."""
     if working.kind == "f" and value:  # Rounded to 0, a slope would turn infinity into NaN.
         value = math.copysign(max(abs(value), float(np.finfo(working).smallest_subnormal)), value)
     with np.errstate(over="ignore"):
-        return Ref(LITERAL, struct.unpack("q", working.type(value).tobytes().ljust(8, b"\0"))[0])
+        return struct.unpack("q", working.type(value).tobytes().ljust(8, b"\0"))[0]
 
 
 @dataclass(frozen=True)
@@ -162,5 +163,5 @@ class Epilogue:
                     )
                     steps += reorder_steps(source, desc, refs[name], ref, engine)
                 table.append(desc.first_element(ref))
-            table += [_number(value, self.spec.working) for value in link.numbers]
+            table += [Ref(LITERAL, number_bits(value, self.spec.working)) for value in link.numbers]
         return table, steps

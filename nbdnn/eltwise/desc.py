@@ -142,7 +142,7 @@ def _check_backward(
         raise TypeError(f"diff_src has type {dtype}; expected a float")
 
 
-def _map(desc: EltwiseDesc) -> Map:
+def map_of(desc: EltwiseDesc) -> Map:
     (_, src), (_, dst), *others = desc.tensors
     activation, tensors = desc.activation, dict(others)
     working = working_type(src.dtype, dst.dtype)
@@ -163,7 +163,7 @@ def _map(desc: EltwiseDesc) -> Map:
 
 
 def offer(by_table: bool, desc: EltwiseDesc, engine: Engine) -> Offer:
-    mapping = _map(desc)
+    mapping = map_of(desc)
     if by_table and (obstacle := mapping.obstacle_to_table(engine.target)):
         raise Skip(obstacle)
 

@@ -10,11 +10,31 @@ import numpy as np
 
 from nbdnn.layouts.dtypes import type_name
 
+_DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
+
 
 def class_name(value: Any) -> str:
     """For errors. It has the package, since PyTorch and others have a `Tensor` too."""
     package = type(value).__module__.partition(".")[0]
     return type(value).__name__ if package == "builtins" else f"{package}.{type(value).__name__}"
+
+
+def is_on_device(value: Any) -> bool:
+    """Whether it is an array in a CUDA device's memory."""
+    if (is_cuda := getattr(value, "is_cuda", None)) is not None:  # PyTorch's, and much quicker.
+        return is_cuda is True
+    try:
+        return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] in _DLPACK_CUDA
+    except (ValueError, TypeError, RuntimeError, BufferError):  # `as_array` says what is wrong.
+        return False
+
+
+def not_in_host_memory(value: Any, argument: str) -> TypeError:
+    return TypeError(
+        f"{argument} is a {class_name(value)} on a GPU; expected an array in host memory. Only "
+        "convolution, deconvolution, elementwise and their gradients run on a GPU, and only with "
+        "all their arrays there"
+    )
 
 
 def as_array(value: Any, argument: str) -> np.ndarray:
@@ -24,6 +44,8 @@ def as_array(value: Any, argument: str) -> np.ndarray:
             raise TypeError(
                 f"{argument} is a masked array; expected a plain one, as from .filled()"
             )
+        if is_on_device(value):
+            raise not_in_host_memory(value, argument)
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
             value = np.from_dlpack(value) if only_dlpack else np.asarray(value)

@@ -38,6 +38,10 @@ class Engine(NamedTuple):
     target: Target
     threads: int
 
+    def list_for(self, kind: str) -> str:
+        """The list of the implementations that run such a primitive here."""
+        return kind
+
     def threads_for(self, cycles: float) -> int:
         """How many threads are worth their cost on this much work."""
         return max(1, min(self.threads, int(cycles // _LEAST_CYCLES_PER_THREAD)))

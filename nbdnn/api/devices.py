@@ -1,0 +1,32 @@
+"""The way from the array functions up to `nbdnn.gpu`, which is loaded by the first CUDA array."""
+
+from __future__ import annotations
+
+from functools import cache
+from importlib import import_module
+from typing import Any, NoReturn
+
+from nbdnn.layouts.arrays import not_in_host_memory
+
+
+@cache
+def gpu() -> Any:
+    try:
+        return import_module("nbdnn.gpu.calls")
+    except ModuleNotFoundError as error:
+        if error.name not in ("torch", "triton"):
+            raise
+        raise TypeError(
+            f"an array is on a GPU, and {error.name} is not installed; expected arrays in host "
+            "memory, or the extra: pip install 'nbdnn[gpu]'"
+        ) from error
+
+
+class OnDevice:
+    """A bias or an operand on a GPU. A call on the CPU fails at its first look at one."""
+
+    def __init__(self, array: Any, argument: str) -> None:
+        self.array, self.argument = array, argument
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise not_in_host_memory(self.array, self.argument)

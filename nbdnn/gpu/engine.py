@@ -1,0 +1,52 @@
+"""A GPU as dispatch sees it."""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, NamedTuple, cast
+
+import torch
+
+from nbdnn.runtime.program import Engine
+
+LIST_PREFIX = "gpu_"
+
+
+class Gpu(NamedTuple):
+    """All that planning and compiling know about a device."""
+
+    name: str
+    index: int
+    capability: int
+    processors: int
+    shared_bytes: int
+
+
+# Triton's interpreter runs on host memory. It gets an H100's plans.
+INTERPRETER = Gpu("interpreter", -1, 90, 132, 227 << 10)
+
+
+class GpuEngine(Engine):
+    """Its `target` is a `Gpu`."""
+
+    def list_for(self, kind: str) -> str:
+        return LIST_PREFIX + kind
+
+
+def gpu_of(engine: Engine) -> Gpu:
+    return cast(Gpu, engine.target)
+
+
+@cache
+def engine_of(device: torch.device) -> GpuEngine:
+    gpu: Any = INTERPRETER
+    if device.type == "cuda":
+        found = torch.cuda.get_device_properties(device)
+        capability = 10 * found.major + found.minor
+        if capability < 80:
+            raise ValueError(
+                f"the arrays are on {device}, a {found.name}; expected compute capability 8.0 or more"
+            )
+        sizes = found.multi_processor_count, found.shared_memory_per_block_optin
+        gpu = Gpu(f"sm_{capability}", device.index, capability, *sizes)
+    return GpuEngine(gpu, 1)

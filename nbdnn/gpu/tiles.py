@@ -1,0 +1,90 @@
+"""The rules by which the matrix kernel splits its factors and sizes its tiles. Nothing is timed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.problem import Gemm
+from nbdnn.gpu.engine import Gpu
+from nbdnn.layouts.dtypes import itemsize
+from nbdnn.layouts.window import ceil_div
+
+
+class Split(NamedTuple):
+    """An f32 is cut into `pieces` of `dtype`, and piece i meets piece j where i + j < pieces.
+
+    Pieces of "f32" hold tf32 values.
+    """
+
+    dtype: str
+    pieces: int
+
+
+# Named for their products. Two pieces of bf16 can err by 3e-5, and so serve only `fpmath`.
+BF16X6, BF16X3, BF16 = Split("bf16", 3), Split("bf16", 2), Split("bf16", 1)
+TF32X3, TF32, F16 = Split("f32", 2), Split("f32", 1), Split("f16", 1)
+
+
+def split_for(desc: ConvDesc, types: tuple[str, str]) -> Split:
+    fpmath = desc.attributes.fpmath
+    if types == ("f16", "f16"):
+        return F16
+    if all(name == "bf16" or itemsize(name) == 1 for name in types) or fpmath in ("bf16", "any"):
+        return BF16
+    if fpmath == "strict":
+        return BF16X6
+    # Tensor cores cannot transpose tf32, and the weights' gradient has both factors transposed.
+    return BF16X3 if desc.direction == "backward_weights" else TF32
+
+
+class Tile(NamedTuple):
+    """`rows` × `columns` sums, over `depth` terms a step. Rows are the GEMM view's M."""
+
+    rows: int
+    columns: int
+    depth: int
+    warps: int
+    stages: int
+    swapped: bool  # computes Cᵀ = Bᵀ · Aᵀ
+    splits_ahead: bool  # cuts the left factor in a pass of its own, as the right one always is
+    chunk: int  # the most terms that tensor cores add up in a row
+    occupancy: int  # programs for each processor that a split of the sum aims at
+
+
+def power_of_two(size: int, least: int, most: int) -> int:
+    """The first that holds `size`, within bounds."""
+    return min(max(1 << (max(size, 1) - 1).bit_length(), least), most)
+
+
+def _chunk(desc: ConvDesc) -> int:
+    """Tensor cores truncate as they add, so their error grows in line with the terms."""
+    if desc.arithmetic.sums == "s32":
+        return 256  # 256 · 255² < 2²⁴, so these sums are exact.
+    is_exact = itemsize(desc.arguments[desc.outputs[0]].dtype) >= 4
+    return 512 if is_exact and desc.attributes.fpmath == "strict" else 1 << 15
+
+
+def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
+    chunk, for_weights = _chunk(desc), desc.direction == "backward_weights"
+    is_heavy = split.pieces > 1 or gemm.k > chunk  # It holds two or three sets of sums.
+    depth = power_of_two(gemm.k, 16, 32 if split.pieces > 1 or split.dtype == "f32" else 64)
+    # The right factor is cut in a pass of its own, so that is the smaller one.
+    swapped = for_weights and gemm.n > gemm.m
+    left, right = (gemm.n, gemm.m) if swapped else (gemm.m, gemm.n)
+    tall, wide = power_of_two(left, 64, 128), power_of_two(right, 16, 128)
+
+    def programs() -> int:
+        return gemm.batch * ceil_div(left, tall) * ceil_div(right, wide)
+
+    if not for_weights and programs() < gpu.processors * 2 // 3:
+        tall = 64
+    warps = 8 if tall == 128 and (is_heavy or wide == 128) else 4
+    step_bytes = depth * (tall * (4 if split.pieces > 1 else 2) + wide * split.pieces * 2)
+    step_bytes *= itemsize(split.dtype) // 2
+    # Without several sets of sums, registers leave room for two programs on a processor.
+    occupancy = 1 if is_heavy and warps == 8 and wide == 128 else 2
+    room = (gpu.shared_bytes // occupancy - 4096) // step_bytes
+    stages = max(1, min(4, room, ceil_div(gemm.k, depth) + 1))
+    rows, columns = (wide, tall) if swapped else (tall, wide)
+    return Tile(rows, columns, depth, warps, stages, swapped, False, chunk, occupancy)
