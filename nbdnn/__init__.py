@@ -19,6 +19,7 @@ from nbdnn.api.explain import explain
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.layer import Convolution, Deconvolution
 from nbdnn.api.reorder import reorder
+from nbdnn.api.sampling import pooling, pooling_backward, upsample, upsample_backward
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import Primitive, PrimitiveDesc
@@ -27,6 +28,7 @@ from nbdnn.eltwise.attributes import Attributes
 from nbdnn.eltwise.desc import EltwiseDesc
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import Tensor
+from nbdnn.pool.desc import PoolDesc, UpsampleDesc
 from nbdnn.runtime.threads import get_num_threads, set_num_threads
 from nbdnn.simd.targets import available_targets, current_target, use_target
 
@@ -41,11 +43,13 @@ __all__ = [
     "Explanation",
     "MemoryDesc",
     "Offer",
+    "PoolDesc",
     "Primitive",
     "PrimitiveDesc",
     "Skip",
     "Tensor",
     "UnimplementedError",
+    "UpsampleDesc",
     "available_targets",
     "convolution",
     "convolution_backward_data",
@@ -58,12 +62,16 @@ __all__ = [
     "elementwise_backward",
     "explain",
     "get_num_threads",
+    "pooling",
+    "pooling_backward",
     "post",
     "primitive_descs",
     "register",
     "reorder",
     "set_num_threads",
     "unregister",
+    "upsample",
+    "upsample_backward",
     "use_target",
 ]
 

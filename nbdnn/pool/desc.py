@@ -1,0 +1,209 @@
+"""The requests for pooling and for upsampling, and for their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from nbdnn.conv.geometry import PerAxis, per_axis
+from nbdnn.eltwise.algorithms import real
+from nbdnn.eltwise.attributes import Attributes, check_operand_count
+from nbdnn.layouts.dtypes import is_float
+from nbdnn.layouts.memory_desc import MemoryDesc, check_broadcast
+from nbdnn.pool.axes import Taps, resizing_taps, window_taps
+from nbdnn.runtime.lazy import lazy
+
+POOLING = {name: name for name in ("max", "avg_include_padding", "avg_exclude_padding")}
+POOLING["avg"] = "avg_include_padding"
+UPSAMPLING = {"nearest": "nearest"} | dict.fromkeys(("linear", "bilinear", "trilinear"), "linear")
+SELECTING = ("max", "nearest")  # Their results are among their inputs.
+_DIRECTIONS = {name: name for name in ("forward", "backward")}
+
+
+def one_of(value: Any, argument: str, spellings: Mapping[str, str]) -> str:
+    if not isinstance(value, str) or value not in spellings:
+        raise ValueError(f"{argument} is {value!r}; expected one of {tuple(spellings)}")
+    return spellings[value]
+
+
+def _flag(value: Any, argument: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (False, True):
+        raise TypeError(f"{argument} is {value!r}; expected True or False")
+    return bool(value)
+
+
+def _spatial_sizes(src: MemoryDesc) -> tuple[int, ...]:
+    if not isinstance(src, MemoryDesc) or src.is_any:
+        raise TypeError(f"src is {src!r}; expected a MemoryDesc with a concrete layout")
+    if not 3 <= len(src.shape) <= 5:
+        raise ValueError(f"src has shape {src.shape}; expected (N, C, *spatial), with 1 to 3 axes")
+    return src.shape[2:]
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class SamplingDesc:
+    """What pooling and upsampling share. Backward, `src` and `dst` describe their gradients."""
+
+    kind: str
+    algorithm: str
+    axes: tuple[Taps, ...]
+    attributes: Attributes
+    tensors: tuple[tuple[str, MemoryDesc], ...]  # the input, the result, and then any others
+    runs_in_place = False
+
+    def _describe(
+        self,
+        primitive: str,
+        direction: str,
+        algorithm: str,
+        axes: tuple[Taps, ...],
+        src: MemoryDesc,
+        dst: MemoryDesc | None,
+        attributes: Attributes | None,
+        operands: Sequence[MemoryDesc],
+    ) -> None:
+        backward = one_of(direction, "direction", _DIRECTIONS) == "backward"
+        shape = (*src.shape[:2], *(axis.dst for axis in axes))
+        if not isinstance(dst, MemoryDesc | None):
+            raise TypeError(f"dst is a {type(dst).__name__}; expected a MemoryDesc")
+        if dst and dst.shape != shape:
+            raise ValueError(f"dst has shape {dst.shape}; expected {shape}")
+        if not dst or dst.is_any:
+            dst = MemoryDesc(shape, (dst or src).dtype, src.tag)
+        tensors = {"diff_dst": dst, "diff_src": src} if backward else {"src": src, "dst": dst}
+        if backward and not is_float(src.dtype):
+            raise TypeError(f"diff_src has type {src.dtype}; expected a float")
+        attributes = _checked_attributes(attributes, backward)
+        if (
+            dst.dtype == "bool"
+            and not backward
+            and not (src.dtype == "bool" and algorithm in SELECTING and not attributes.post_ops)
+        ):
+            raise TypeError("the result would be bool; expected a numeric dtype for it")
+        check_operand_count(attributes, len(operands))
+        for index, operand in enumerate(operands):
+            check_broadcast(f"operands[{index}]", operand, shape)
+            tensors[f"operand{index}"] = operand.with_layout("axb") if operand.is_any else operand
+        vars(self).update(
+            kind=f"{primitive}_{direction}",
+            algorithm=algorithm,
+            axes=axes,
+            attributes=attributes,
+            tensors=tuple(tensors.items()),
+        )
+
+    @lazy
+    def arguments(self) -> dict[str, MemoryDesc]:
+        return dict(self.tensors)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return (self.tensors[1][0],)
+
+    def check_values(self, arrays: Mapping[str, Any]) -> None:
+        """Any values will do."""
+
+    def __repr__(self) -> str:
+        tensors = (
+            f"{role}:{'x'.join(map(str, desc.shape))}:{desc.dtype}:{desc.layout}".replace(" ", "")
+            for role, desc in self.tensors
+        )
+        return " ".join((self.kind, self.algorithm, *tensors, str(self.attributes))).strip()
+
+
+def _checked_attributes(attributes: Attributes | None, backward: bool) -> Attributes:
+    if not isinstance(attributes, Attributes | None):
+        raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
+    attributes = attributes or Attributes()
+    if attributes.masks:
+        raise ValueError("attributes has scales or zero points; expected only post-ops")
+    if attributes.reads_dst or (backward and attributes.post_ops):
+        expected = "none for a gradient" if backward else "no Sum; add with a Binary"
+        raise ValueError(f"post_ops is {attributes}; expected {expected}")
+    return attributes
+
+
+class PoolDesc(SamplingDesc):
+    """For the algorithms of `nbdnn.pooling`. `dst` defaults to src's type and order of axes.
+
+    The gradient of "max" also takes `src`, which `data` describes if it differs from diff_src.
+    """
+
+    def __init__(
+        self,
+        direction: str,
+        algorithm: str,
+        src: MemoryDesc,
+        dst: MemoryDesc | None = None,
+        *,
+        kernel: PerAxis,
+        stride: PerAxis | None = None,
+        dilation: PerAxis = 1,
+        padding_l: PerAxis = 0,
+        padding_r: PerAxis | None = None,
+        ceil_mode: bool = False,
+        data: MemoryDesc | None = None,
+        attributes: Attributes | None = None,
+        operands: Sequence[MemoryDesc] = (),
+    ) -> None:
+        algorithm, sizes = one_of(algorithm, "algorithm", POOLING), _spatial_sizes(src)
+        rank, ceil_mode = len(sizes), _flag(ceil_mode, "ceil_mode")
+        left = per_axis(padding_l, rank, "padding_l", 0)
+        right = left if padding_r is None else per_axis(padding_r, rank, "padding_r", -(2**31))
+        windows = zip(
+            sizes,
+            per_axis(kernel, rank, "kernel", 1),
+            per_axis(kernel if stride is None else stride, rank, "stride", 1),
+            per_axis(dilation, rank, "dilation", 1),
+            zip(left, right),
+        )
+        axes = tuple(window_taps(algorithm, *window, ceil_mode) for window in windows)
+        self._describe("pooling", direction, algorithm, axes, src, dst, attributes, operands)
+        if (direction, algorithm) == ("backward", "max"):
+            if data and (data.shape != src.shape or data.is_any):
+                raise ValueError(f"data is {data}; expected a concrete layout of shape {src.shape}")
+            vars(self)["tensors"] += (("src", data or src),)
+
+
+class UpsampleDesc(SamplingDesc):
+    """For the algorithms of `nbdnn.upsample`. `dst` defaults to src's type and order of axes."""
+
+    def __init__(
+        self,
+        direction: str,
+        algorithm: str,
+        src: MemoryDesc,
+        dst: MemoryDesc | None = None,
+        *,
+        size: PerAxis | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        align_corners: bool = False,
+        attributes: Attributes | None = None,
+        operands: Sequence[MemoryDesc] = (),
+    ) -> None:
+        algorithm, sizes = one_of(algorithm, "algorithm", UPSAMPLING), _spatial_sizes(src)
+        if (size is None) == (scale_factor is None):
+            raise ValueError(
+                f"size is {size!r} and scale_factor is {scale_factor!r}; expected just one of them"
+            )
+        if (align_corners := _flag(align_corners, "align_corners")) and algorithm == "nearest":
+            raise ValueError("align_corners is True; expected it only with 'linear'")
+        factors: Sequence[float | None] = [None] * len(sizes)
+        if size is None:
+            factors = scales = _factors(scale_factor, len(sizes))
+            size = [int(each * scale) for each, scale in zip(sizes, scales)]
+        resized = zip(sizes, per_axis(size, len(sizes), "size", 0), factors)
+        axes = tuple(resizing_taps(algorithm, *axis, align_corners) for axis in resized)
+        self._describe("upsample", direction, algorithm, axes, src, dst, attributes, operands)
+
+
+def _factors(value: Any, rank: int) -> list[float]:
+    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", None)
+    factors = [real(each, "scale_factor") for each in (value if is_sequence else [value])]
+    if len(factors) not in (1, rank) or not all(0 < factor < inf for factor in factors):
+        raise ValueError(
+            f"scale_factor is {value!r}; expected one positive number or {rank}, one per axis"
+        )
+    return factors * (rank // len(factors))
