@@ -26,6 +26,7 @@ def convolution(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     post_ops: Iterable[PostOp | str] = (),
     operands: Sequence[Any] = (),
@@ -44,6 +45,7 @@ def convolution(
         bias: `(OC,)`.
         stride, dilation: one integer, or one for each axis. Dilation 1 is dense.
         padding: one integer, an integer or `(left, right)` for each axis, "valid" or "same".
+        padding_mode: "zeros", PyTorch's "reflect", "replicate" or "circular", or "symmetric".
         channels_last: src and the result are shaped `(N, *spatial, C)`.
         post_ops: names such as "relu", and `nbdnn.post` objects, applied in order after the bias.
         operands: an array for each `Binary` and `Prelu` in post_ops. It broadcasts to the result.
@@ -57,7 +59,17 @@ def convolution(
         `out`, or a new array in the memory order of src; a `Tensor` if src is one.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        post_ops,
+        fpmath,
+        None,
+        padding_mode,
     )
     extras = extras_of(bias, scales, zero_points, operands)
     return jobs.run_data(src, weights, extras, None, out, keywords)
@@ -72,6 +84,7 @@ def convolution_backward_data(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     fpmath: str = "strict",
     dtype: DTypeLike | None = None,
@@ -83,7 +96,17 @@ def convolution_backward_data(
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        (),
+        fpmath,
+        None,
+        padding_mode,
     )
     return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
 
@@ -97,6 +120,7 @@ def convolution_backward_weights(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     fpmath: str = "strict",
     dtype: DTypeLike | None = None,
@@ -108,6 +132,16 @@ def convolution_backward_weights(
     The keywords are those of the forward call. Integer arrays give float64.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        (),
+        fpmath,
+        None,
+        padding_mode,
     )
     return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)

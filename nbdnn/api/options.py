@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbdnn.conv.desc import check_algorithm
-from nbdnn.conv.geometry import check_weights, integer, make_problem, per_axis
+from nbdnn.conv.geometry import check_padding_mode, check_weights, integer, make_problem, per_axis
 from nbdnn.conv.problem import Problem
 from nbdnn.eltwise.attributes import Attributes
 from nbdnn.layouts.dtypes import type_name
@@ -57,7 +57,7 @@ class Options(NamedTuple):
         if isinstance(padding, str):
             axes = zip(src_shape[2:], self.weights_shape[2:], self.stride, self.dilation)
             padding = tuple(_same_padding(*axis) for axis in axes)
-        window = self.stride, self.dilation, padding
+        window = self.stride, self.dilation, padding, self.padding_mode
         return make_problem(src_shape, self.weights_shape, self.groups, *window)
 
 
@@ -108,6 +108,7 @@ def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
         )
     check_weights(weights_shape, groups)
     check_algorithm(algorithm)
+    check_padding_mode(padding_mode)
     if getattr(channels_last, "ndim", 0) or channels_last not in (False, True):
         raise TypeError(f"channels_last is {channels_last!r}; expected True or False")
     rank = len(weights_shape) - 2

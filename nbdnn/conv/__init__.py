@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from nbdnn.conv import backward_data, compensated, constant, converted, reference, reordered
+from nbdnn.conv import backward_data, compensated, constant, converted, folded, reference, reordered
 from nbdnn.conv.direct import plan as direct
 from nbdnn.conv.gradients import depthwise as depthwise_gradient
 from nbdnn.conv.gradients import direct as direct_gradient
@@ -50,4 +50,20 @@ declare(
         "reordered": reordered.offer,
         "reference": reference.offer,
     },
+)
+
+# Under a padding mode, all but the reference run one of the above on a padded copy.
+declare(
+    "padded_convolution_forward",
+    {
+        "padded": converted.padded,
+        **_CONVERTERS,
+        "compensated": compensated.offer,
+        "reference": reference.offer,
+    },
+)
+declare("padded_convolution_backward_data", {"folded": folded.offer, "reference": reference.offer})
+declare(
+    "padded_convolution_backward_weights",
+    {"padded": converted.padded, "widened": converted.widened, "reference": reference.offer},
 )

@@ -2,15 +2,16 @@
 
     Σ (src − zero) · wei  =  Σ src · wei  −  Σ zero · wei
 
-That holds at the borders too once the padding is written out as `zero`. The last sum is itself a
-convolution, of one window of zeros, and the epilogue takes it off. To change src's sign, it
-and its zero point are both moved by 128 first.
+That holds at the borders too once the padding is written out as `zero`, or as its mode says. The
+last sum is itself a convolution, of one window of zeros, and the epilogue takes it off. To change
+src's sign, it and its zero point are both moved by 128 first.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
 
+from nbdnn.conv import borders
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import resolve_data
 from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
@@ -26,7 +27,6 @@ from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
 
 _ZERO_POINT = "src_zero_point"
-_MOST_PADDING = 64  # times the size of src
 
 
 def _check(desc: ConvDesc) -> None:
@@ -52,16 +52,6 @@ def _window_of_zeros(main: ConvDesc, zero: MemoryDesc, sums: MemoryDesc) -> Conv
     )
 
 
-def _parts(padded: MemoryDesc, axes: tuple[Axis, ...]) -> tuple[MemoryDesc, list[MemoryDesc]]:
-    """The image within a padded one, and the borders around it."""
-    borders = []
-    for index, axis in enumerate(axes, 2):
-        start, stop = max(axis.pad, 0), max(axis.pad, 0) + axis.src
-        borders += [padded.sliced(index, slice(start)), padded.sliced(index, slice(stop, None))]
-        padded = padded.sliced(index, slice(start, stop))
-    return padded, [border for border in borders if 0 not in border.shape]
-
-
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     _check(desc)
@@ -75,23 +65,17 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         raise Skip("has nothing to make up for")
     in_words = dot and (problem.groups == 1 or problem.ic // problem.groups % dot.width == 0)
     tag = layout_for_words(problem.ic, problem.groups, dot) if dot and in_words else "axb"
-    axes = tuple(
-        a._replace(src=a.src + max(a.pad, 0) + max(a.pad_right, 0), pad=min(a.pad, 0))
-        for a in problem.axes
-    )
-    padded_problem, sums = replace(problem, axes=axes), MemoryDesc((problem.oc,), "s32", "a")
-    padded, zero = (
-        MemoryDesc(shape, stored, tag)
-        for shape in (padded_problem.src_shape, (1, problem.ic, *[1] * len(axes)))
-    )
-    if padded.size > max(_MOST_PADDING * src.size, 1 << 20):
-        raise Skip(f"needs padding of at most {_MOST_PADDING} times the size of src")
+    padded = borders.padded_copy(problem, MemoryDesc(src.shape, stored, tag))
+    zero = MemoryDesc((1, problem.ic, *[1] * len(problem.axes)), stored, tag)
+    sums = MemoryDesc((problem.oc,), "s32", "a")
     operands = (
         *(entry for entry in desc.operands if entry[0] != _ZERO_POINT),
         ("compensation", sums),
     )
     main = inner_search(
-        desc.replace(problem=padded_problem, src=padded, operands=operands), engine, *CONVERTERS
+        desc.replace(problem=borders.padded_problem(problem), src=padded, operands=operands),
+        engine,
+        *CONVERTERS,
     )
     window = inner_search(_window_of_zeros(main.desc, zero, sums), engine, *CONVERTERS)
 
@@ -110,13 +94,15 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         places = {"compensation": sums_ref}
         if padded != src:
             places["src"] = copy = Ref(SHARED, shared.reserve(padded.nbytes))
-            image, borders = _parts(padded, problem.axes)
-            for border in borders:
-                steps += reorder_steps(
-                    zero.broadcast_to(border.shape), border, zero_ref, copy, engine
-                )
+            image, margins = borders.image_and_borders(problem, padded)
             moving = Map(src, image, (Link("linear", (), (1, shift)),) * bool(shift), "f32", {})
             steps += moving.steps(refs["src"], copy, refs, shared, engine)
+            if problem.padding_mode == "zeros":
+                for margin in margins:
+                    zeros = zero.broadcast_to(margin.shape)
+                    steps += reorder_steps(zeros, margin, zero_ref, copy, engine)
+            else:
+                steps += borders.extending_steps(problem, padded, copy, engine)
         return Schedule(steps + nested_steps(desc, main, places), shared.nbytes)
 
     cycles = main.cycles + window.cycles + (padded != src) * reorder_cycles(padded)

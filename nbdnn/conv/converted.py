@@ -2,13 +2,16 @@
 
 `widened` converts to the type that plain kernels multiply in, and `in_words` to one that the
 target has a dot product for. Both take zero points off on the way, so that padding is 0 again.
+Under a padding mode the same copy has the padding written out, and `padded` does only that.
 """
 
 from __future__ import annotations
 
+from nbdnn.conv import borders
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import ZERO_POINTS, resolve_data
 from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
+from nbdnn.conv.reordered import readable
 from nbdnn.conv.words import dot_for, layout_for_words
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.chain import Link
@@ -18,6 +21,13 @@ from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_cycles
 from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
+
+
+def padded(request: ConvDesc, engine: Engine) -> Offer:
+    desc = resolve_data(request)
+    if "src_zero_point" in desc.arguments:
+        raise Skip("keeps src's type, which has no room to take a zero point off")
+    return _offer(desc, engine, {"src": desc.src})
 
 
 def widened(request: ConvDesc, engine: Engine) -> Offer:
@@ -51,9 +61,12 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
     if not copies or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to convert")
     operands = tuple(entry for entry in desc.operands if entry[0] not in ZERO_POINTS)
-    nested = inner_search(
-        desc.with_arguments(copies).replace(operands=operands), engine, *CONVERTERS, *exclude
-    )
+    problem, pads = desc.problem, desc.problem.padding_mode != "zeros"
+    inner = desc.replace(operands=operands)
+    if pads:
+        copies["src"] = borders.padded_copy(problem, readable(copies.get("src", desc.src)))
+        inner = inner.replace(problem=borders.padded_problem(problem))
+    nested = inner_search(inner.with_arguments(copies), engine, *CONVERTERS, *exclude)
 
     def schedule() -> Schedule:
         shared, steps, places = Layout(nested.schedule.shared_bytes), [], {}
@@ -65,10 +78,13 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
                 if name in desc.arguments
                 else {}
             )
+            image = borders.image_and_borders(problem, copy)[0] if pads and role == "src" else copy
             conversion = Map(
-                desc.arguments[role], copy, (Link("sub", (name,)),) * len(zero), "f32", zero
+                desc.arguments[role], image, (Link("sub", (name,)),) * len(zero), "f32", zero
             )
             steps += conversion.steps(desc.refs[role], places[role], desc.refs, shared, engine)
+        if pads:
+            steps += borders.extending_steps(problem, copies["src"], places["src"], engine)
         return Schedule(steps + nested_steps(desc, nested, places), shared.nbytes)
 
     cycles = nested.cycles + sum(reorder_cycles(copy.with_padding()) for copy in copies.values())

@@ -7,7 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbdnn.conv.arithmetic import Arithmetic
-from nbdnn.conv.geometry import PerAxis, check_bias, check_weights, make_problem, per_axis
+from nbdnn.conv.geometry import (
+    PerAxis,
+    check_bias,
+    check_padding_mode,
+    check_weights,
+    make_problem,
+    per_axis,
+)
 from nbdnn.conv.operands import described_operands
 from nbdnn.conv.problem import Direction, Problem
 from nbdnn.conv.strings import format_problem
@@ -77,6 +84,7 @@ class ConvDesc:
         dilation: PerAxis = 1,
         padding_l: PerAxis = 0,
         padding_r: PerAxis | None = None,
+        padding_mode: str = "zeros",
         attributes: Attributes | None = None,
         operands: Sequence[MemoryDesc] = (),
         algorithm: str = "auto",
@@ -85,6 +93,7 @@ class ConvDesc:
         if not isinstance(direction, str) or direction not in _ROLES:
             raise ValueError(f"direction is {direction!r}; expected one of {tuple(_ROLES)}")
         check_algorithm(algorithm)
+        check_padding_mode(padding_mode)
         if not isinstance(attributes, Attributes | None):
             raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
         for role, tensor in {"src": src, "weights": weights, "dst": dst, "bias": bias}.items():
@@ -108,6 +117,7 @@ class ConvDesc:
             per_axis(stride, rank, "stride", 1),
             per_axis(dilation, rank, "dilation", 1),
             list(zip(left, right)),
+            padding_mode,
         )
         if dst.shape != problem.dst_shape:
             raise ValueError(f"dst has shape {dst.shape}; expected {problem.dst_shape}")
@@ -198,7 +208,8 @@ class ConvDesc:
 
     @property
     def kind(self) -> str:
-        return "convolution_" + self.direction
+        """Padding modes have lists of their own, so that nothing unaware of them pads with 0."""
+        return "padded_" * (self.problem.padding_mode != "zeros") + "convolution_" + self.direction
 
     @lazy
     def arguments(self) -> dict[str, MemoryDesc]:
@@ -224,6 +235,7 @@ class ConvDesc:
 
     def __repr__(self) -> str:
         tensors = (f"{role}:{desc.dtype}:{desc.layout}" for role, desc in self.arguments.items())
-        extras = str(self.attributes), "flip" * self.flip
+        mode = self.problem.padding_mode
+        extras = mode * (mode != "zeros"), str(self.attributes), "flip" * self.flip
         words = self.kind, format_problem(self.problem), *tensors, *extras
         return " ".join(word.replace(" ", "") for word in words if word)

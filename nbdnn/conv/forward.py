@@ -205,6 +205,8 @@ def forward_view(request: ConvDesc, algorithm: str) -> Forward:
 
 @lru_cache(maxsize=8)
 def _view(request: ConvDesc) -> Forward:
+    if request.problem.padding_mode != "zeros":
+        raise Skip(f"pads with zeros, and {request.problem.padding_mode} was asked for")
     if any(name in request.arguments for name in ZERO_POINTS):
         raise Skip("takes zero points of src and weights only from an implementation around it")
     desc = resolve_data(request)

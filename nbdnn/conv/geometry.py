@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from nbdnn.conv.problem import Problem
+from nbdnn.conv.problem import PADDING_MODES, Problem
 from nbdnn.layouts.memory_desc import integers
 from nbdnn.layouts.window import Axis, extent, output_size
 
@@ -14,6 +14,21 @@ PerAxis = int | Sequence[int]
 
 # Keeps every position, and so every offset, well within 64 bits.
 _LARGEST = 2**31 - 1
+# NumPy's and SciPy's names.
+_OTHER_NAMES = {
+    "constant": "zeros",
+    "edge": "replicate",
+    "nearest": "replicate",
+    "wrap": "circular",
+    "mirror": "reflect",
+}
+
+
+def check_padding_mode(mode: object) -> None:
+    if not isinstance(mode, str) or mode not in PADDING_MODES:
+        ours = _OTHER_NAMES.get(str(mode))
+        hint = f". Perhaps {ours!r}, which is its name here" if ours else ""
+        raise ValueError(f"padding_mode is {mode!r}; expected one of {PADDING_MODES}{hint}")
 
 
 def integer(value: Any, argument: str, least: int) -> int:
@@ -84,6 +99,7 @@ def make_problem(
     stride: Sequence[int],
     dilation: Sequence[int],
     padding: Sequence[tuple[int, int]],
+    padding_mode: str = "zeros",
 ) -> Problem:
     _check_channels(src_shape, weights_shape, groups)
     axes = []
@@ -102,5 +118,12 @@ def make_problem(
                 f"{size + left + right}; expected room for a window of {extent(kernel, gap)}, "
                 f"from weights {tuple(weights_shape)} and dilation {gap}"
             )
+        if size == 0 < outputs and padding_mode != "zeros":
+            raise ValueError(
+                f"src has spatial size {tuple(src_shape[2:])}; expected no empty axis, "
+                f"as padding_mode {padding_mode!r} repeats its elements"
+            )
         axes.append(Axis(size, outputs, kernel, step, gap, left))
-    return Problem(src_shape[0], groups, src_shape[1], weights_shape[0], tuple(axes))
+    if not any(axis.pad > 0 or axis.pad_right > 0 for axis in axes):
+        padding_mode = "zeros"
+    return Problem(src_shape[0], groups, src_shape[1], weights_shape[0], tuple(axes), padding_mode)

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from nbdnn.layouts.window import TRIVIAL_AXIS, Axis
 
 Direction = Literal["forward", "backward_data", "backward_weights"]
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular", "symmetric")
 
 
 class Gemm(NamedTuple):
@@ -36,13 +37,17 @@ class Normalised(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """`ic` and `oc` count the channels of all groups together."""
+    """`ic` and `oc` count the channels of all groups together.
+
+    `padding_mode` is "zeros" too where no window reaches past src, whatever was asked for.
+    """
 
     mb: int
     groups: int
     ic: int
     oc: int
     axes: tuple[Axis, ...]
+    padding_mode: str = "zeros"
 
     @property
     def src_shape(self) -> tuple[int, ...]:

@@ -20,7 +20,7 @@ from nbdnn.conv.forward import (
     forward_schedule,
     grouped_weights,
 )
-from nbdnn.conv.problem import Direction
+from nbdnn.conv.problem import PADDING_MODES, Direction
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.chain import EpilogueSpec
 from nbdnn.layouts.dtypes import is_float, numpy_type
@@ -55,6 +55,7 @@ class ReferencePlan(NamedTuple):
     dst: list[Digits]
     bias: list[Digits]
     zero_step: int  # from channel to channel of src's zero point
+    padding_mode: int
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,7 @@ def _plan(desc: ConvDesc, weights: MemoryDesc) -> ReferencePlan:
         dst,
         bias,
         bool(zero and zero.shape != (1,)),
+        PADDING_MODES.index(problem.padding_mode),
     )
 
 

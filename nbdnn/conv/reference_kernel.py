@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from nbdnn.conv import borders
+from nbdnn.conv.borders_kernel import source
 from nbdnn.conv.reference import Digits, ReferencePlan, ReferenceSpec
 from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.layouts.window import Axis
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import Table, view
 from nbdnn.simd import tile
-from nbdnn.simd.index import divide, most
+from nbdnn.simd.index import ceil_divide, divide, in_range, least, most
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import WORD, Pointer
 
@@ -31,21 +33,43 @@ def at(axis: Digits, index: int) -> int:
 
 
 @njit
-def reading(axis: Axis, output: int, tap: int, backward: bool) -> int:
-    """The input that a tap joins to an output, or -1 if there is none."""
-    position = output * axis.stride + tap * axis.dilation - axis.pad
-    if backward:
-        reach = output + axis.pad - tap * axis.dilation
-        position, between = divide(most(reach, 0), axis.stride)
-        if reach < 0 or between:
-            return -1
-    return position if position < axis.src else -1
+def reading(axis: Axis, mode: int, output: int, tap: int, after: int) -> int:
+    """The input that a tap joins to an output, if that comes `after` this one; or else -1."""
+    found = source(mode, axis.src, output * axis.stride + tap * axis.dilation - axis.pad)
+    return found if found > after else -1
+
+
+@njit
+def reading_backward(axis: Axis, mode: int, output: int, tap: int, after: int) -> int:
+    """As `reading`, but padding that repeats an output joins several inputs to it."""
+    origin = tap * axis.dilation - axis.pad
+    first, stop = in_range(origin, axis.stride, axis.src, axis.dst)
+    within = ceil_divide(output - origin, axis.stride)
+    index = after + 1 if mode != borders.ZEROS else most(after + 1, within)
+    while index < (axis.src if mode != borders.ZEROS else least(within + 1, stop)):
+        if source(mode, axis.dst, origin + index * axis.stride) == output:
+            return index
+        index += 1
+        if first <= index < stop:  # Of these, only one can reach it.
+            index = least(within, stop) if index <= within else stop
+    return -1
 
 
 def reference_kernel(spec: ReferenceSpec) -> Entry:
     epilogue, backward = spec.epilogue, spec.direction == "backward_data"
     has_bias, (src_slot, weights_slot) = len(spec.types) > 3, spec.zero_points
-    wide = Shape(spec.sums, 1, 1, 1)
+    wide, read = Shape(spec.sums, 1, 1, 1), reading_backward if backward else reading
+
+    @njit
+    def next_input(plan: ReferencePlan, o: Any, tap: Any, after: Any) -> Any:
+        """The inputs that one tap joins to an output, in turn. Any -1 stands for none."""
+        mode, (pd, ph, pw) = plan.padding_mode, after
+        pw = read(plan.w, mode, o[2], tap[2], pw)
+        if pw < 0 or ph < 0:
+            pw, ph = read(plan.w, mode, o[2], tap[2], -1), read(plan.h, mode, o[1], tap[1], ph)
+        if ph < 0 or pd < 0:
+            ph, pd = read(plan.h, mode, o[1], tap[1], -1), read(plan.d, mode, o[0], tap[0], pd)
+        return pd, ph, pw
 
     @njit
     def window_sum(
@@ -63,9 +87,8 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
         for tap in range(d.kernel * h.kernel * w.kernel):
             rest, kw = divide(tap, w.kernel)
             kd, kh = divide(rest, h.kernel)
-            pd, ph = reading(d, o[0], kd, backward), reading(h, o[1], kh, backward)
-            pw = reading(w, o[2], kw, backward)
-            if ones or pd | ph | pw >= 0:
+            pd, ph, pw = next_input(plan, o, (kd, kh, kw), (-1, -1, -1))
+            while ones or pd | ph | pw >= 0:
                 x = src + at(plan.src[2], pd) + at(plan.src[3], ph) + at(plan.src[4], pw)
                 k = weights + at(plan.weights[3], kd) + at(plan.weights[4], kh)
                 k += at(plan.weights[5], kw)
@@ -89,6 +112,9 @@ def reference_kernel(spec: ReferenceSpec) -> Entry:
                         pieces, part = pieces + part, tile.zeros(wide)
                         if terms == PIECE_TERMS * PIECE_TERMS:
                             total, pieces, terms = total + pieces, tile.zeros(wide), 0
+                if not backward or plan.padding_mode == borders.ZEROS:
+                    break
+                pd, ph, pw = next_input(plan, o, (kd, kh, kw), (pd, ph, pw))
         return total + (pieces + part)
 
     @njit

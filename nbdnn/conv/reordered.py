@@ -19,12 +19,17 @@ def _is_awkward(tensor: MemoryDesc) -> bool:
     return bool(moving) and 1 not in moving
 
 
+def readable(tensor: MemoryDesc) -> MemoryDesc:
+    """The tensor if kernels read its layout well, and otherwise one that is channels-last."""
+    return tensor.with_layout("axb") if _is_awkward(tensor) else tensor
+
+
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     awkward = {role: t for role, t in (("src", desc.src), ("dst", desc.dst)) if _is_awkward(t)}
     if not awkward or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to reorder")
-    staged = desc.replace(**{role: tensor.with_layout("axb") for role, tensor in awkward.items()})
+    staged = desc.replace(**{role: readable(tensor) for role, tensor in awkward.items()})
     nested = inner_search(staged, engine, "reordered", *CONVERTERS)
 
     def schedule() -> Schedule:

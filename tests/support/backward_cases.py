@@ -53,6 +53,7 @@ class _Backward:
             dilation=shape.dilation,
             padding_l=left,
             padding_r=right,
+            padding_mode=shape.padding_mode,
         )
 
     def offers(self, reference=True):

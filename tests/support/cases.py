@@ -26,11 +26,14 @@ class Shape:
     dilation: object = 1
     groups: int = 1
     mb: int = 1
+    padding_mode: str = "zeros"
 
     @property
     def window(self):
         """The keywords of both `nbdnn.convolution` and the oracle."""
-        return {name: vars(self)[name] for name in ("stride", "padding", "dilation", "groups")}
+        mode = ("padding_mode",) * (self.padding_mode != "zeros")  # Deconvolution takes none.
+        names = "stride", "padding", "dilation", "groups", *mode
+        return {name: vars(self)[name] for name in names}
 
     def operands(self, dtype=np.float32):
         """Random src, weights and bias."""
@@ -82,6 +85,7 @@ class Case:
             dilation=shape.dilation,
             padding_l=left,
             padding_r=right,
+            padding_mode=shape.padding_mode,
             attributes=nbdnn.Attributes(chain),
             flip=self.flip,
         )

@@ -3,13 +3,31 @@
 import numpy as np
 
 TOLERANCE = {"float32": 1e-5, "float64": 1e-13}
+NUMPY_MODES = {
+    "zeros": "constant",
+    "reflect": "reflect",
+    "replicate": "edge",
+    "circular": "wrap",
+    "symmetric": "symmetric",
+}
 
 
 def random(*shape, dtype=np.float32, seed=0):
     return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
 
 
-def convolve(src, weights, bias=None, *, stride=1, padding=0, dilation=1, groups=1, dtype=float):
+def convolve(
+    src,
+    weights,
+    bias=None,
+    *,
+    stride=1,
+    padding=0,
+    dilation=1,
+    groups=1,
+    padding_mode="zeros",
+    dtype=float,
+):
     """`padding` is one integer, or for each axis an integer or a (left, right) pair."""
     src, weights = np.asarray(src).astype(dtype), np.asarray(weights).astype(dtype)
     (oc, ic, *kernel), rank = weights.shape, weights.ndim - 2
@@ -17,7 +35,7 @@ def convolve(src, weights, bias=None, *, stride=1, padding=0, dilation=1, groups
     padding = [padding] * rank if isinstance(padding, int) else padding
     pairs = np.array([np.broadcast_to(entry, 2) for entry in padding])
     sizes = (src.shape[2:] + pairs.sum(1) - (np.array(kernel) - 1) * dilation - 1) // stride + 1
-    padded = np.pad(src, [(0, 0), (0, 0), *np.maximum(pairs, 0)])
+    padded = np.pad(src, [(0, 0), (0, 0), *np.maximum(pairs, 0)], NUMPY_MODES[padding_mode])
     padded = padded.reshape(len(src), groups, ic, *padded.shape[2:])
     weights = weights.reshape(groups, oc // groups, ic, *kernel)
     total = np.zeros((len(src), groups, oc // groups, *sizes), dtype)
