@@ -3,6 +3,7 @@
 Each thread starts on its own stretch of a step's items, which keeps its data in its cache from call
 to call, and then takes what the others have left. The caller never waits for a worker to wake: one
 that is late finds its invitation withdrawn. A caller that finds the team busy works alone.
+Where a host program lends its OpenMP threads, they take the workers' seats.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from typing import Any
 
 from nbdnn.runtime import objects, system
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.loan import GuestSpec, Loan
 from nbdnn.runtime.program import (
     JOB_BYTES,
     LITERAL,
@@ -24,15 +26,14 @@ from nbdnn.runtime.program import (
     WorkerSpec,
 )
 from nbdnn.runtime.record_types import WORDS, Table, address_of, view
-from nbdnn.runtime.threads import SEAT_WORDS
+from nbdnn.runtime.threads import BUSY, LOAN, SEAT_WORDS, WORKERS
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.values import WORD, Pointer
 
-# Words of the team's header, of a seat, and of a job.
-BUSY, WORKERS = range(2)
-STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD = range(7)
-STEP, THREADS, PLAN, FALLS_BACK, FLOAT_ENVIRONMENT = range(5)
+# Words of a seat, and of a job.
+STATE, JOB, NEXT_ITEM, STOP_ITEM, NUMBER, LOCK, THREAD, SAVED_ENVIRONMENT = range(8)
+STEP, THREADS, PLAN, FALLS_BACK, HOST, FLOAT_ENVIRONMENT = range(6)
 POINTERS = FLOAT_ENVIRONMENT + 8
 # A worker's states.
 IDLE, ASLEEP, INVITED, WORKING = range(4)
@@ -41,7 +42,7 @@ IDLE, ASLEEP, INVITED, WORKING = range(4)
 SPINS = 8192
 SPINS_PER_YIELD = 256
 
-STEPS, PLANS = Table(Step), Table(LaunchPlan)
+STEPS, PLANS, LOANS = Table(Step), Table(LaunchPlan), Table(Loan)
 
 
 @njit
@@ -101,6 +102,20 @@ def serve(seat: Any) -> None:
 
 
 @njit
+def visit(job: Any) -> None:
+    """What each of a host's threads does. It keeps its own floating-point mode for afterwards."""
+    number = system.call_address(view(LOANS, job[HOST], 0).thread_number) & objects.INT_BITS
+    plan = view(PLANS, job[PLAN], 0)
+    if number < job[THREADS] and suits_this_thread(plan):
+        seats = view(WORDS, plan.team, 0) + SEAT_WORDS
+        own_mode = seats + number * SEAT_WORDS + SAVED_ENVIRONMENT
+        system.fegetenv(own_mode)
+        system.fesetenv(job + FLOAT_ENVIRONMENT)
+        work(job, seats, number)
+        system.fesetenv(own_mode)
+
+
+@njit
 def hire(team: Any, worker: int, threads: int) -> int:
     """Start workers until there are enough, or the system refuses; return the threads to use."""
     while team[WORKERS] + 1 < threads:
@@ -126,6 +141,11 @@ def share(job: Any, seats: Any, items: int) -> None:
         seat[JOB] = address_of(job)
         seat[NEXT_ITEM] = divide(items * number, threads)[0]
         seat[STOP_ITEM] = divide(items * (number + 1), threads)[0]
+    loan = view(LOANS, job[HOST], 0)
+    if job[HOST] and loan.parallel:
+        # The whole team, since OpenMP would end the threads that a smaller one leaves out.
+        system.call_address(loan.parallel, loan.guest, job, 0, 0)
+        return
     for number in range(1, threads):
         seat = seats + number * SEAT_WORDS
         if system.exchange(seat + STATE, INVITED) == ASLEEP:
@@ -150,7 +170,8 @@ def launch(plan_array: Pointer, arguments: Any) -> int:
     job = view(WORDS, view(WORDS, arguments[objects.TUPLE_ITEMS], 0)[objects.DATA], 0)
     team = view(WORDS, plan.team, 0)
     pointers = job + POINTERS
-    job[FALLS_BACK] = 0
+    job[FALLS_BACK], job[HOST] = 0, system.acquire(team + LOAN)
+    loan = view(LOANS, job[HOST], 0)
     for index in range(len(plan.steps)):
         step = plan.steps[index]
         if step.is_fallback > job[FALLS_BACK]:
@@ -166,9 +187,11 @@ def launch(plan_array: Pointer, arguments: Any) -> int:
             else:
                 start = view(WORDS, arguments[objects.ARRAYS + ref.array], 0)[objects.DATA]
             pointers[position] = start + ref.offset_bytes
-        if step.threads > 1 and system.replace_if(team + BUSY, 0, 1):
+        threads = least(step.threads, loan.threads) if job[HOST] else step.threads
+        if threads > 1 and system.replace_if(team + BUSY, 0, 1):
             job[STEP] = address_of(step)
-            job[THREADS] = hire(team, plan.worker, step.threads)
+            lent = job[HOST] and loan.parallel
+            job[THREADS] = threads if lent else hire(team, plan.worker, threads)
             job[PLAN] = address_of(plan)
             share(job, team + SEAT_WORDS, step.items)
             system.exchange(team + BUSY, 0)
@@ -187,6 +210,10 @@ def launcher_kernel(spec: LauncherSpec) -> Entry:
 
 def worker_kernel(spec: WorkerSpec) -> Entry:
     return Entry(serve, (WORD,))
+
+
+def guest_kernel(spec: GuestSpec) -> Entry:
+    return Entry(visit, (WORD,))
 
 
 def measure_kernel(spec: MeasureSpec) -> Entry:

@@ -18,13 +18,14 @@ from nbdnn.runtime.memory import aligned_empty
 
 MAX_THREADS = 1024
 SEAT_WORDS = 16  # Two cache lines, because CPUs fetch them in pairs.
+BUSY, WORKERS, LOAN = range(3)  # words of the header
 
 # A header, then a seat for each thread. All zeros is an idle team with no workers yet.
-_team = aligned_empty((MAX_THREADS + 1) * SEAT_WORDS, np.int64)
-_team.fill(0)
-keep_forever(_team)
-os.register_at_fork(after_in_child=lambda: _team.fill(0))
-TEAM_ADDRESS = _team.ctypes.data
+team = aligned_empty((MAX_THREADS + 1) * SEAT_WORDS, np.int64)
+team.fill(0)
+keep_forever(team)
+os.register_at_fork(after_in_child=lambda: team.fill(0))
+TEAM_ADDRESS = team.ctypes.data
 
 chosen_threads: int | None = None
 
