@@ -23,7 +23,9 @@ _INSTRUCTION_LIMITS = {
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "30000", "KMP_BLOCKTIME": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
-def run_in_child(job: Callable[[], Result], threads: int | None, target: str | None) -> Result:
+def run_in_child(
+    job: Callable[[], Result], threads: int | None, target: str | None, short_spins: bool = True
+) -> Result:
     """The result of `job`, with every library held to one setting. `None` is nbdnn's default."""
     count = str(threads or nbdnn.get_num_threads())
     target = target or nbdnn.current_target().name
@@ -31,7 +33,9 @@ def run_in_child(job: Callable[[], Result], threads: int | None, target: str | N
         limits = _INSTRUCTION_LIMITS.get(nbdnn.current_target().vector_bytes, {})
     setting = {"NBDNN_TARGET": target, "NBDNN_NUM_THREADS": count, "OMP_NUM_THREADS": count}
     with (
-        mock.patch.dict(os.environ, setting | limits | _SHORT_SPINS | _loader_path()),
+        mock.patch.dict(
+            os.environ, setting | limits | (_SHORT_SPINS if short_spins else {}) | _loader_path()
+        ),
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as child,
     ):
         return child.submit(job).result()

@@ -49,7 +49,7 @@ def _measure_table(name: str, target: str) -> str:
     figures = {}
     for threads in _THREAD_COUNTS:
         job = functools.partial(_measure_figures, name)
-        figures[threads], versions = run_in_child(job, threads, target)
+        figures[threads], versions = run_in_child(job, threads, target, SECTIONS[name].short_spins)
     caption = "; ".join([cpu_name(), f"target `{target}`", *versions])
     return f"{markdown_table(figures)}\n\n{caption}. From `python -m benchmarks report {name}`."
 

@@ -36,6 +36,8 @@ OTHER_DIRECTIONS = {
     "onednn-backward_weights": "onednn.prepare_backward_weights",
     "onednn-eltwise": "onednn.prepare_eltwise",
     "torch-eltwise": "torch.prepare_eltwise",
+    "onnxruntime-model": "onnxruntime.prepare_model",
+    "openvino-model": "openvino.prepare_model",
     "torch-deconvolution": "torch.prepare_deconvolution",
     "torch-nxc-deconvolution": "torch.prepare_deconvolution_channels_last",
 }

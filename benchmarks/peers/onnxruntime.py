@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnxruntime  # type: ignore[import-untyped]
 from onnx import helper, numpy_helper
@@ -40,6 +41,15 @@ def prepare(operands: Operands) -> Runner:
     binding.bind_ortvalue_input(node.input[0], src)
     binding.bind_ortvalue_output(node.output[0], dst)
     return partial(_run, session, binding, src, dst)
+
+
+def prepare_model(path: str, src: np.ndarray) -> Runner:
+    """A whole network, with its threads spinning as they do by default."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = nbdnn.get_num_threads()
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    feeds = {session.get_inputs()[0].name: src}
+    return lambda: session.run(None, feeds)[0]
 
 
 def _run(session: onnxruntime.InferenceSession, binding: object, *kept_alive: object) -> None:

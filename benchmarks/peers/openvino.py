@@ -41,7 +41,18 @@ def prepare(operands: Operands) -> Runner:
     )
     node = ops.add(node, ops.constant(bias.reshape(1, -1, *[1] * len(problem.axes))))
     model = openvino.Model([ops.transpose(node, np.array(to_channels_last))], [parameter])
+    request = _request(model)
+    request.get_input_tensor().data[...] = src
+    return partial(request.infer, share_outputs=True)
 
+
+def prepare_model(path: str, src: np.ndarray) -> Runner:
+    """A whole network, from an ONNX file."""
+    request = _request(_core.read_model(path))
+    return lambda: request.infer([src], share_inputs=True, share_outputs=True)[0]
+
+
+def _request(model: openvino.Model) -> openvino.InferRequest:
     settings = {
         "INFERENCE_PRECISION_HINT": "f32",  # It would use bf16 wherever the CPU has that.
         "PERFORMANCE_HINT": "LATENCY",
@@ -49,6 +60,4 @@ def prepare(operands: Operands) -> Runner:
         "ENABLE_HYPER_THREADING": True,  # Or it may use fewer threads than the others.
         "ENABLE_CPU_PINNING": False,  # The calling thread is everyone's.
     }
-    request = _core.compile_model(model, "CPU", settings).create_infer_request()
-    request.get_input_tensor().data[...] = src
-    return partial(request.infer, share_outputs=True)
+    return _core.compile_model(model, "CPU", settings).create_infer_request()

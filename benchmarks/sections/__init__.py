@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.figures import Figure
-from benchmarks.sections import eltwise, overheads, reorder, throughput
+from benchmarks.sections import eltwise, models, overheads, reorder, throughput
 
 
 class Section(NamedTuple):
@@ -15,11 +15,16 @@ class Section(NamedTuple):
 
     measure: Callable[[], Iterator[Figure]]
     target: str | None = None
+    short_spins: bool = True
 
 
 SECTIONS = {
     "auto": Section(throughput.auto),
     "auto-avx2": Section(throughput.auto_on_avx2, "avx2"),
+    "inference": Section(models.inference, short_spins=False),
+    "training": Section(models.training, short_spins=False),
+    "example-start": Section(models.example_start, short_spins=False),
+    "pooling": Section(models.pooling),
     "chains": Section(throughput.chains),
     "choices": Section(throughput.choices),
     "direct": Section(partial(throughput.direct, at_least=0.97)),

@@ -37,16 +37,18 @@ def tiny_call() -> Iterator[Figure]:
     yield ratio_figure("Plain `convolution()`", timing.ratio(torch, plain), 1)
 
 
-def process_start() -> Iterator[Figure]:
+def process_start(
+    ours: str = _NBDNN_SCRIPT, theirs: str = _TORCH_SCRIPT, goals: tuple[float, float] = (2, 0.6)
+) -> Iterator[Figure]:
     warm = empty = torch = math.nan
     if peers.load("torch"):
         with tempfile.TemporaryDirectory() as cache:
             # The race's uncounted first call fills the warm cache.
-            run_warm = partial(_run_script, _NBDNN_SCRIPT, NBDNN_CACHE_DIR=cache)
-            run_torch = partial(_run_script, _TORCH_SCRIPT)
-            warm, empty, torch = race([run_warm, _run_with_empty_cache, run_torch])
-    yield ratio_figure("Warm kernel cache", torch / warm, 2, note=f"{warm:.2f} s")
-    yield ratio_figure("Empty kernel cache", torch / empty, 0.6, note=f"{empty:.2f} s")
+            run_warm = partial(_run_script, ours, NBDNN_CACHE_DIR=cache)
+            run_empty = partial(_run_with_empty_cache, ours)
+            warm, empty, torch = race([run_warm, run_empty, partial(_run_script, theirs)])
+    yield ratio_figure("Warm kernel cache", torch / warm, goals[0], note=f"{warm:.2f} s")
+    yield ratio_figure("Empty kernel cache", torch / empty, goals[1], note=f"{empty:.2f} s")
 
 
 def new_image_size() -> Iterator[Figure]:
@@ -67,9 +69,9 @@ def new_image_size() -> Iterator[Figure]:
     yield Figure("The slowest of them", f"{max(extras):.2f} ms")
 
 
-def _run_with_empty_cache() -> None:
+def _run_with_empty_cache(script: str) -> None:
     with tempfile.TemporaryDirectory() as cache:
-        _run_script(_NBDNN_SCRIPT, NBDNN_CACHE_DIR=cache)
+        _run_script(script, NBDNN_CACHE_DIR=cache)
 
 
 def _run_script(script: str, **variables: str) -> None:

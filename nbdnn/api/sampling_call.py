@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbdnn.api.call import DataAxes
@@ -62,7 +62,7 @@ def _spatial_rank(method: Window | Resizing, shape: tuple[int, ...]) -> int:
     return rank
 
 
-def _pooling(method: Window, options: Options, sizes: tuple[int, ...]) -> Callable[..., PoolDesc]:
+def _window_keywords(method: Window, options: Options, sizes: tuple[int, ...]) -> dict[str, Any]:
     kernel, rank = method.kernel, len(sizes)
     if isinstance(kernel, str):
         if kernel != "global":
@@ -75,15 +75,21 @@ def _pooling(method: Window, options: Options, sizes: tuple[int, ...]) -> Callab
     padding = options.padding
     if isinstance(padding, str):
         padding = tuple(map(_same_padding, sizes, kernel, stride, options.dilation))
-    left, right = zip(*padding)
-    return partial(
-        PoolDesc,
-        kernel=kernel,
-        stride=stride,
-        dilation=options.dilation,
-        padding_l=left,
-        padding_r=right,
-        ceil_mode=method.ceil_mode,
+    window = {"kernel": kernel, "stride": stride, "dilation": options.dilation}
+    return window | dict(zip(("padding_l", "padding_r"), zip(*padding)))
+
+
+def _describer(
+    method: Window | Resizing, options: Options, sizes: tuple[int, ...]
+) -> Callable[..., SamplingDesc]:
+    """The descriptor's constructor, with only the direction and the tensors left to give."""
+    kind: Any = UpsampleDesc
+    fixed = dict(zip(method._fields[1:], method[1:]))
+    if isinstance(method, Window):
+        kind, fixed = PoolDesc, {"ceil_mode": method.ceil_mode}
+        fixed |= _window_keywords(method, options, sizes)
+    return lambda direction, *tensors, **more: kind(
+        direction, method.algorithm, *tensors, **fixed, **more
     )
 
 
@@ -107,15 +113,9 @@ class SamplingCall:
         options = parse_options((1,) * (2 + _spatial_rank(method, src.shape)), keywords)
         axes = DataAxes(src.shape, options, "src")
         src = axes.logical(src)
-        describe: Callable[..., SamplingDesc]
-        if isinstance(method, Window):
-            describe = _pooling(method, options, src.shape[2:])
-        else:
-            describe = partial(UpsampleDesc, **dict(zip(method._fields[1:], method[1:])))
-        plain = MemoryDesc(src.shape, "f32", "abx")
-        dst = describe("forward", method.algorithm, plain).arguments["dst"]
+        describe = _describer(method, options, src.shape[2:])
+        dst = describe("forward", MemoryDesc(src.shape, "f32", "abx")).arguments["dst"]
         as_tensor = isinstance(inputs[0][1], MemoryDesc)
-
         if gradient:
             if gradient.desc.shape != (expected := axes.users(dst).shape):
                 raise ValueError(
@@ -126,26 +126,19 @@ class SamplingCall:
             dtype = diff_dst.dtype if is_float(diff_dst.dtype) else "f64"
             made = MemoryDesc(src.shape, dtype, memory_order(src if given else diff_dst))
             self.result = Result(axes.users(made), out, as_tensor)
-            diff_src = axes.logical(self.result.desc)
             data = {"data": src} if given else {}
-            request = describe("backward", method.algorithm, diff_src, diff_dst, **data)
+            request = describe("backward", axes.logical(self.result.desc), diff_dst, **data)
         else:
             made = MemoryDesc(dst.shape, options.dtype or src.dtype, memory_order(src))
             self.result = Result(axes.users(made), out, as_tensor)
-            check_operand_count(options.attributes, len(bindings) - 1)
-            users = enumerate(zip([*bindings.values()][1:], options.attributes.operand_users))
+            attributes, dst = options.attributes, axes.logical(self.result.desc)
+            check_operand_count(attributes, len(bindings) - 1)
+            users = enumerate(zip([*bindings.values()][1:], attributes.operand_users))
             operands = [
                 axes.operand(f"operands[{index}]", each.desc, made, isinstance(user, Prelu))
                 for index, (each, user) in users
             ]
-            tensors = src, axes.logical(self.result.desc)
-            request = describe(
-                "forward",
-                method.algorithm,
-                *tensors,
-                attributes=options.attributes,
-                operands=operands,
-            )
+            request = describe("forward", src, dst, attributes=attributes, operands=operands)
         self.inputs = {name: each for name, each in bindings.items() if name in request.arguments}
         self.search = search(request, engine)
 
@@ -179,7 +172,7 @@ def plan_sampling(
     inputs |= post_op_operands(operands)
     forms = tuple(zip(inputs, map(form_of, inputs.values())))
     rest = forms, src_shape, None if out is None else form_of(as_out(out)), current_engine()
-    method = method._make(tuple(each) if type(each) is list else each for each in method)
+    method = type(method)(*(tuple(each) if type(each) is list else each for each in method))
     if not isinstance(keywords.post_ops, tuple | str) and hasattr(keywords.post_ops, "__iter__"):
         keywords = keywords._replace(post_ops=tuple(keywords.post_ops))
     try:

@@ -28,6 +28,16 @@ class Taps(NamedTuple):
     high: int = 1
 
 
+def window_count(
+    size: int, kernel: int, stride: int, dilation: int, padding: tuple[int, int], ceil_mode: bool
+) -> int:
+    """`ceil_mode` adds a window that overhangs, unless it would start in the padding."""
+    whole = output_size(size, kernel, stride, dilation, sum(padding))
+    if not ceil_mode or whole * stride >= size + padding[0]:
+        return whole
+    return output_size(size, kernel, stride, dilation, sum(padding) + stride - 1)
+
+
 def window_taps(
     algorithm: str,
     size: int,
@@ -40,9 +50,7 @@ def window_taps(
     (left, right), span = padding, extent(kernel, dilation)
     if right < -stride:
         raise ValueError(f"padding is {right} on the right; expected at least {-stride}")
-    outputs = output_size(size, kernel, stride, dilation, left + right + (stride - 1) * ceil_mode)
-    if ceil_mode and (outputs - 1) * stride >= size + left:  # It would start in the padding.
-        outputs = max(outputs - 1, output_size(size, kernel, stride, dilation, left + right))
+    outputs = window_count(size, kernel, stride, dilation, padding, ceil_mode)
     if outputs < min(size, 1):
         raise ValueError(
             f"src has a spatial size of {size}, which with padding is {size + left + right}; "

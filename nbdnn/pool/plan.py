@@ -90,9 +90,8 @@ def _channel_block(tensor: MemoryDesc) -> int | None:
 def _staged(desc: SamplingDesc) -> dict[str, MemoryDesc]:
     """The main tensors as the kernel has them. Those that are not the very same are copies."""
     tensors = {role: each for role, each in desc.tensors if not role.startswith("operand")}
-    one_block = len({_channel_block(each) for each in tensors.values()} - {None}) == 1
-    usable = [_channel_block(each) for each in tensors.values()]
-    block = usable[0] if one_block and None not in usable else 0
+    block, *others = {_channel_block(each) for each in tensors.values()}
+    block = 0 if others else block or 0
     for role, each in tensors.items():
         if role == "diff_src" and itemsize(each.dtype) < 4:  # It holds sums while they grow.
             tensors[role] = MemoryDesc(each.shape, "f32", each.tag if block else "axb")
@@ -146,7 +145,8 @@ def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
     if 0 in tensors[result].shape:
         return Schedule()
     given = {role: Ref(index) for index, role in enumerate(desc.arguments)}
-    refs, before, after = dict(given), [], zero_padding_steps(tensors[result], Ref(1), engine)
+    refs, after = dict(given), zero_padding_steps(tensors[result], Ref(1), engine)
+    before: list[Step] = []
     for role, copy in tensors.items():
         if copy is not (tensor := desc.arguments[role]):
             refs[role] = place = Ref(SHARED, shared.reserve(copy.nbytes))
@@ -160,8 +160,8 @@ def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
     block = _channel_block(read) or min(channels, _MOST_CHANNELS)
     axes, working = (Taps(), Taps(), *desc.axes)[-3:], _working_type(desc)
     bands = _bands(axes, block, result == "diff_src")
-    strides = (_strides(each, block) for each in (read, written, data))
-    plan = SamplingPlan(channels, block, ceil_div(channels, block), *axes, bands, *strides)  # type: ignore[call-arg, arg-type]
+    (d, h, w), strides = axes, (_strides(each, block) for each in (read, written, data))
+    plan = SamplingPlan(channels, block, ceil_div(channels, block), d, h, w, bands, *strides)
 
     lanes = engine.target.lanes(itemsize(working))
     line = Shape(numpy_type(working), 1, 4 if block > 2 * lanes else ceil_div(block, lanes), lanes)

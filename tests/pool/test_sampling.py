@@ -146,7 +146,9 @@ def test_upsampling_is_pytorchs(mode, data, rank, by_factor, layout):
     np.testing.assert_allclose(result, expected, atol=1e-12)
     diff_dst = random(result.shape, np.float64, seed=1)
     diff_src = nbdnn.upsample_backward(nbdnn.reorder(diff_dst, layout), shape, mode, **keywords)
-    assert np.vdot(diff_src, src.double().numpy()) == pytest.approx(np.vdot(diff_dst, result), abs=1e-9)
+    assert np.vdot(diff_src, src.double().numpy()) == pytest.approx(
+        np.vdot(diff_dst, result), abs=1e-9
+    )
 
 
 def test_upsampling_by_hand():

@@ -1,0 +1,179 @@
+"""`accelerate`: each layer's class gains a base that calls nbdnn, and nothing else changes.
+
+No weight is copied or cached, so none can be stale.
+"""
+
+from __future__ import annotations
+
+from functools import cache
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
+
+from nbdnn.layouts.arrays import class_name
+from nbdnn.torch import pooling_ops
+from nbdnn.torch.functional import convolve
+from nbdnn.torch.report import NO_PRIMITIVE, Report
+from nbdnn.torch.tensors import FLOATS
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def is_ordinary(tensor: Any) -> bool:
+    """A dense float tensor on the CPU, outside the transforms that know only PyTorch's own ops."""
+    if type(tensor) not in (Tensor, nn.Parameter) and not (
+        isinstance(tensor, Tensor) and torch.compiler.is_compiling()
+    ):
+        return False
+    transformed = (
+        torch.jit.is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+    dense = tensor.layout is torch.strided and not tensor.is_nested
+    return tensor.is_cpu and tensor.dtype in FLOATS and dense and not transformed
+
+
+class Accelerated:
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Any, ...]:
+        return _new_layer, (type(self).__bases__[1],), self.__getstate__()
+
+
+class _Convolution(Accelerated):
+    def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not (is_ordinary(input) and is_ordinary(weight)):
+            return super()._conv_forward(input, weight, bias)  # type: ignore[misc]
+        window = self.stride, self.padding, self.dilation, self.groups, None, self.padding_mode
+        return convolve(len(self.kernel_size), input, weight, bias, *window)
+
+
+class _Transposed(Accelerated):
+    def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not (is_ordinary(input) and is_ordinary(weight := self.weight)):
+            return super().forward(input, output_size)  # type: ignore[misc]
+        rank = len(self.kernel_size)
+        extra = self._output_padding(
+            input, output_size, self.stride, self.padding, self.kernel_size, rank, self.dilation
+        )
+        window = self.stride, self.padding, self.dilation, self.groups, extra
+        return convolve(rank, input, weight, self.bias, *window)
+
+
+class _Pooling(Accelerated):
+    def forward(self: Any, input: Tensor) -> Tensor:
+        rank = int(_base(self).__name__[-2])
+        if not is_ordinary(input) or input.dim() != rank + 2 or _pooling_obstacle(self):
+            return super().forward(input)  # type: ignore[misc]
+        algorithm = {None: "max", True: "avg_include_padding", False: "avg_exclude_padding"}[
+            getattr(self, "count_include_pad", None)
+        ]
+        window = self.kernel_size, self.stride, self.padding, getattr(self, "dilation", 1)
+        pool = pooling_ops.make_pool(rank, algorithm, *window, self.ceil_mode)
+        return pooling_ops.forward(input, *pool)
+
+
+_MIXINS = {
+    getattr(nn, f"{name}{rank}d"): mixin
+    for name, mixin in {
+        "Conv": _Convolution,
+        "ConvTranspose": _Transposed,
+        "MaxPool": _Pooling,
+        "AvgPool": _Pooling,
+    }.items()
+    for rank in (1, 2, 3)
+}
+
+
+def _base(layer: nn.Module) -> Any:
+    """The class of PyTorch's that it is, if nbdnn has a kernel for that."""
+    for base in _MIXINS:
+        if isinstance(layer, base):
+            return base
+    return None
+
+
+@cache
+def _accelerated(original: type) -> type:
+    mixin = next(mixin for base, mixin in _MIXINS.items() if issubclass(original, base))
+    return type(original.__name__, (mixin, original), {"__module__": original.__module__})
+
+
+def _new_layer(original: type) -> Any:
+    """Pickles name this function."""
+    return object.__new__(_accelerated(original))
+
+
+def _pooling_obstacle(layer: nn.Module) -> str | None:
+    if getattr(layer, "return_indices", False):
+        return "it returns indices"
+    return "it has a divisor_override" if getattr(layer, "divisor_override", None) else None
+
+
+def obstacle(layer: nn.Module) -> str | None:
+    """Why a layer stays with PyTorch."""
+    if isinstance(layer, torch.jit.ScriptModule):
+        return "it is TorchScript"
+    if not (base := _base(layer)):
+        return NO_PRIMITIVE
+    if isinstance(layer, nn.modules.lazy.LazyModuleMixin):
+        return "it is lazy, and has not run yet"
+    for owner in type(layer).__mro__[: type(layer).__mro__.index(base)]:
+        if not issubclass(owner, Accelerated) and {"forward", "_conv_forward"} & {*vars(owner)}:
+            return f"{owner.__name__} has a forward of its own"
+    if "forward" in vars(layer):
+        return "its forward has been replaced"
+    for weight in layer.parameters():
+        if weight.dtype not in FLOATS or not (weight.is_cpu or weight.is_meta):
+            return f"its weights are {weight.dtype} on {weight.device}"
+    return _pooling_obstacle(layer)
+
+
+def layers_of(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
+    """The modules that compute something themselves."""
+    return {
+        name: module
+        for name, module in model.named_modules(prefix=prefix)
+        if "parametrizations" not in name.split(".")
+        and (_base(module) or not {*module._modules} - {"parametrizations"})
+    }
+
+
+def live_report(model: nn.Module) -> Report:
+    report = Report()
+    for name, layer in layers_of(model).items():
+        if reason := obstacle(layer):
+            report.left[name] = reason
+        elif isinstance(layer, Accelerated):
+            report.taken[name] = "live"
+        else:
+            report.left[name] = "it has not been accelerated"
+    return report
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model is a {class_name(model)}; expected a torch.nn.Module")
+
+
+def convert_layers(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, Accelerated) or obstacle(layer):
+            continue
+        if parametrize.is_parametrized(layer):  # Its class is its own, and must stay outermost.
+            type(layer).__bases__ = (_accelerated(type(layer).__bases__[0]),)
+        else:
+            layer.__class__ = _accelerated(type(layer))  # type: ignore[arg-type]
+
+
+def accelerate(model: Model) -> Model:
+    """Make the model's convolution and pooling layers run on nbdnn, in place, and return it.
+
+    It keeps its Parameters, hooks and `state_dict`, and trains as before. A warning names any
+    convolution that stays with PyTorch, and `explain` lists every layer.
+    """
+    check_model(model)
+    convert_layers(model)
+    live_report(model).warn_of_convolutions(model)
+    return model
