@@ -44,13 +44,13 @@ class Setting(NamedTuple):
         )
 
 
-def _log_uniform(rng: random.Random, low: float, high: float) -> int:
+def log_uniform(rng: random.Random, low: float, high: float) -> int:
     return round(math.exp(rng.uniform(math.log(low), math.log(high))))
 
 
 def _draw_problem(rng: random.Random) -> Problem:
     def channels() -> int:
-        count = _log_uniform(rng, 1, 600)
+        count = log_uniform(rng, 1, 600)
         return max(8, count // 8 * 8) if count > 12 and rng.random() < 0.7 else count
 
     rank, groups, ic, oc = rng.choice((1, 2, 2, 2, 2, 3)), 1, channels(), channels()
@@ -65,7 +65,7 @@ def _draw_problem(rng: random.Random) -> Problem:
     kernel = rng.choice({1: (1, 3, 3, 5, 7, 11), 2: (1, 3, 3, 3, 3, 5, 7), 3: (1, 3, 3, 3)}[rank])
     stride, dilation = rng.choice(((1, 1),) * 7 + ((2, 1), (2, 1), (1, 2)))
     pad = rng.choice((0, 1, 1, 1)) * dilation * (kernel // 2)
-    size = _log_uniform(rng, *{1: (30, 20000), 2: (6, 400), 3: (5, 64)}[rank])
+    size = log_uniform(rng, *{1: (30, 20000), 2: (6, 400), 3: (5, 64)}[rank])
     axis = Axis(
         size, output_size(size, kernel, stride, dilation, 2 * pad), kernel, stride, dilation, pad
     )
