@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +18,12 @@ from nbdnn.api.options import Keywords, Padding
 from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.post_ops import PostOp
+
+
+def dask_adapter(array: Any) -> ModuleType | None:
+    """`nbdnn.dask`, if this is a Dask array. It lies above this layer, and so is looked up late."""
+    is_lazy = isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+    return import_module("nbdnn.dask") if is_lazy else None
 
 
 def convolution(
@@ -40,7 +49,7 @@ def convolution(
     """Convolve as PyTorch does, without flipping the kernel, over 1 to 3 spatial axes.
 
     Args:
-        src: `(N, C, *spatial)` or `(C, *spatial)`, with any strides, or a `Tensor`.
+        src: `(N, C, *spatial)` or `(C, *spatial)`, with any strides; a `Tensor`; or a Dask array.
         weights: `(OC, C / groups, *kernel)`.
         bias: `(OC,)`.
         stride, dilation: one integer, or one for each axis. Dilation 1 is dense.
@@ -56,7 +65,7 @@ def convolution(
         out: where to write the result. It may overlap the inputs.
 
     Returns:
-        `out`, or a new array in the memory order of src; a `Tensor` if src is one.
+        `out`, or a new array in the memory order of src; a `Tensor` or a Dask array if src is one.
     """
     keywords = Keywords(
         stride,
@@ -71,6 +80,9 @@ def convolution(
         None,
         padding_mode,
     )
+    if type(src) is not np.ndarray and (adapter := dask_adapter(src)):
+        vectors = bias, scales, zero_points
+        return adapter.convolution(src, weights, vectors, operands, out, keywords)
     extras = extras_of(bias, scales, zero_points, operands)
     return jobs.run_data(src, weights, extras, None, out, keywords)
 
