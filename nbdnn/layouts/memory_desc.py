@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
+from string import ascii_lowercase
 from typing import Protocol
 
 import numpy as np
@@ -98,6 +99,28 @@ class MemoryDesc:
 
     def __repr__(self) -> str:
         return f"MemoryDesc({self.shape}, {self.dtype!r}, {self.layout!r})"
+
+    def _repr_html_(self, caption: str = "") -> str:
+        from nbdnn.layouts.display import html_table
+
+        if self.is_any:
+            rows = zip(ascii_lowercase, self.shape)
+            return html_table(caption or repr(self), ("axis", "size"), rows)
+        inner = [
+            ", ".join(f"{b.size}" for b in self.blocks if b.axis == axis)
+            for axis in range(len(self.shape))
+        ]
+        steps = [
+            ", ".join(f"{stride} per {place}" for place, stride in self.digits(axis))
+            if blocks
+            else self.strides[axis]
+            for axis, blocks in enumerate(inner)
+        ]
+        return html_table(
+            f"{caption or repr(self)}\n{self.nbytes:,} bytes, first element at {self.offset:,}",
+            ("axis", "size", "blocks", "padded size", "stride"),
+            zip(ascii_lowercase, self.shape, inner, self.padded_shape, steps),
+        )
 
     @property
     def numpy_dtype(self) -> np.dtype:

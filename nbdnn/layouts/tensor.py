@@ -18,6 +18,8 @@ from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.memory import aligned_empty
 from nbdnn.runtime.program import Engine, Program, Ref, Schedule, current_engine
 
+_SHOWN_ELEMENTS = 8
+
 
 class Tensor:
     """A buffer and the descriptor of its layout. `np.asarray` gives the logical array.
@@ -74,6 +76,11 @@ class Tensor:
 
     def __repr__(self) -> str:
         return f"Tensor({self._desc!r})"
+
+    def _repr_html_(self) -> str:
+        start = np.array2string(self._buffer.flat[:_SHOWN_ELEMENTS], precision=3)
+        more = " …" * (self._buffer.size > _SHOWN_ELEMENTS)
+        return self._desc._repr_html_(f"{self!r}\nbuffer {start}{more}")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return reorder, (np.array(self), str(self._desc.tag))
