@@ -44,6 +44,7 @@ class Target:
     look_up_feature: str | None = None  # for a table of 256 bytes
     l1_bytes: int = 32 << 10
     l2_bytes: int = 512 << 10
+    register_tile: tuple[int, int] | None = None  # (rows, vectors), for plans to take if they can
 
     @property
     def family(self) -> str:
@@ -80,3 +81,8 @@ class Target:
 def of_any_length(target: Target) -> Target:
     """The target without the attribute that lets LLVM take its vectors' length for granted."""
     return replace(target, attributes=())
+
+
+@cache
+def with_register_tile(target: Target, rows: int, vectors: int) -> Target:
+    return replace(target, register_tile=(rows, vectors))

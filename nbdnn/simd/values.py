@@ -157,6 +157,8 @@ class Tile:
             value = scalar.value
             if scalar.dtype.kind == "i" and shape.dtype.kind == "f":
                 value = builder().sitofp(value, element)
+            elif scalar.dtype.kind in "ub" and shape.dtype.kind == "f":
+                value = builder().uitofp(value, element)
             elif scalar.dtype != shape.dtype:
                 widens = shape.dtype.itemsize > scalar.dtype.itemsize
                 value = (builder().fpext if widens else builder().fptrunc)(value, element)

@@ -16,36 +16,38 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core.callconv import excinfo_ptr_t
 from numba.core.datamodel import default_manager
 from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import AbstractTemplate, infer_global
 
-from nbdnn.simd.numba_types import DescribedType, PointerType, StaticType, TileType
+from nbdnn.simd.numba_types import ADDRESS, DescribedType, PointerType, StaticType, TileType
 from nbdnn.simd.values import Opaque, Pointer, Scalar, Tile, active_builder, builder
 
 
 def verb(emit: Callable[..., Any]) -> Callable[..., Any]:
-    _register(emit, emit, types.Type)
+    register(emit, emit)
     return emit
 
 
 def method(operation: Callable[..., Any], owner: type, emit: Callable[..., Any]) -> None:
     """Make `operation`, such as `operator.add`, a verb where its first argument is an `owner`."""
-    _register(operation, emit, owner)
+    register(operation, emit, owner)
 
 
-def _register(function: Callable[..., Any], emit: Callable[..., Any], first: type) -> None:
+def register(function: Callable[..., Any], emit: Callable[..., Any], *leading: type) -> None:
+    """Compile calls of `function` by `emit`, where the first arguments have these Numba types."""
+
     class Template(AbstractTemplate):
         key = staticmethod(function)
 
         def generic(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
-            if keywords or not all(isinstance(argument, first) for argument in arguments[:1]):
+            if keywords or not all(map(isinstance, arguments, leading)):
                 return None
             plain = tuple(types.unliteral(argument) for argument in arguments)
             return _rehearse(emit, plain)(*plain)
 
     infer_global(function, types.Function(Template))
-    leading = () if first is types.Type else (first,)
 
     @lower_builtin(function, *leading, types.VarArg(types.Any))
     def lower(context: Any, ir_builder: ir.IRBuilder, signature: Any, values: Any) -> ir.Value:
@@ -59,11 +61,12 @@ def _llvm(numba_type: Any) -> ir.Type:
 
 @cache
 def _rehearse(emit: Callable[..., Any], argument_types: tuple[Any, ...]) -> Any:
-    signature = ir.FunctionType(ir.VoidType(), [_llvm(argument) for argument in argument_types])
+    # As Numba's functions do, it first takes places for a result and for an exception.
+    places = [ADDRESS, excinfo_ptr_t.as_pointer()]
+    signature = ir.FunctionType(ir.VoidType(), [*places, *map(_llvm, argument_types)])
     function = ir.Function(ir.Module(), signature, "rehearsal")
-    return _emit(emit, ir.IRBuilder(function.append_basic_block()), argument_types, function.args)[
-        0
-    ]
+    ir_builder = ir.IRBuilder(function.append_basic_block())
+    return _emit(emit, ir_builder, argument_types, function.args[len(places) :])[0]
 
 
 def _emit(
@@ -76,11 +79,11 @@ def _emit(
         active_builder.reset(token)
 
 
-def _members(aggregate: ir.Value) -> list[ir.Value]:
+def unpacked(aggregate: ir.Value) -> list[ir.Value]:
     return [builder().extract_value(aggregate, i) for i in range(len(aggregate.type))]
 
 
-def _aggregate(numba_type: Any, members: Sequence[ir.Value]) -> tuple[Any, ir.Value]:
+def packed(numba_type: Any, members: Sequence[ir.Value]) -> tuple[Any, ir.Value]:
     aggregate = _llvm(numba_type)(ir.Undefined)
     for index, member in enumerate(members):
         aggregate = builder().insert_value(aggregate, member, index)
@@ -94,9 +97,9 @@ def _from_numba(numba_type: Any, value: ir.Value) -> Any:
         case PointerType():
             return Pointer(value, numba_type.description)
         case TileType():
-            return Tile(numba_type.description, _members(value))
+            return Tile(numba_type.description, unpacked(value))
         case types.BaseTuple():
-            return tuple(map(_from_numba, numba_type, _members(value)))
+            return tuple(map(_from_numba, numba_type, unpacked(value)))
         case types.Number() | types.Boolean():
             return Scalar(value, np.dtype(types.unliteral(numba_type).name))
         case types.NoneType():
@@ -113,11 +116,11 @@ def _to_numba(result: Any) -> tuple[Any, ir.Value]:
         case Pointer():
             return PointerType(result.dtype), (result + 0).value
         case Tile():
-            return _aggregate(TileType(result.shape), result.registers)
+            return packed(TileType(result.shape), result.registers)
         case Opaque():
             return result.numba_type, builder().bitcast(result.value, _llvm(result.numba_type))
     member_types, members = zip(*map(_to_numba, result))
-    return _aggregate(types.BaseTuple.from_types(member_types), members)
+    return packed(types.BaseTuple.from_types(member_types), members)
 
 
 def arithmetic(owner: type[DescribedType], name: str, emit: Callable[..., Any]) -> None:
