@@ -11,12 +11,12 @@ from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.info import describe_setting
 from nbdnn.cli.operands import make_operands
 from nbdnn.cli.options import add_convolution_options, load_layers
-from nbdnn.cli.peak import fma_peak
 from nbdnn.cli.table import LayerTable
-from nbdnn.cli.timing import format_seconds, race
 from nbdnn.cli.trial import prepared_trial
 from nbdnn.conv.strings import Layer
 from nbdnn.layouts.dtypes import numpy_type
+from nbdnn.tools.peak import fma_peak
+from nbdnn.tools.timing import format_seconds, race
 
 
 class _Cost(NamedTuple):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 from math import prod
 from typing import Any, NamedTuple
@@ -11,17 +10,12 @@ import numpy as np
 
 import nbdnn
 from nbdnn.conv.problem import Problem
-from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.layouts.window import Axis, output_size
+from nbdnn.tools.samples import BYTE_SPREAD, random_array
 
 # "u8" stands for a quantised layer, u8 × s8 → u8 with scales.
 DTYPES = ("f32", "f64", "bf16", "f16", "f8_e4m3", "f8_e5m2", "f4_e2m1", "u8")
-_BYTE_SPREAD = 40
 LAYOUT_TAGS = {"nxc": "axb", "nchw": "abx", "16c": "aBx16b", "8c": "aBx8b", "4c": "aBx4b"}
-
-# Drawing every value would take longer than the convolution, so large arrays repeat a pool.
-# Its size is prime, so that the repeats line up with no axis.
-_POOL_SIZE = 262_147
 
 
 class Operands(NamedTuple):
@@ -37,9 +31,9 @@ class Operands(NamedTuple):
         if self.src.dtype != np.uint8:
             return None
         weights = np.full(
-            self.problem.oc, prod(self.weights.shape[1:]) ** -0.5 / _BYTE_SPREAD, np.float32
+            self.problem.oc, prod(self.weights.shape[1:]) ** -0.5 / BYTE_SPREAD, np.float32
         )
-        return {"src": 1 / _BYTE_SPREAD, "weights": weights, "dst": 1 / _BYTE_SPREAD}
+        return {"src": 1 / BYTE_SPREAD, "weights": weights, "dst": 1 / BYTE_SPREAD}
 
     @property
     def keywords(self) -> dict[str, Any]:
@@ -55,7 +49,7 @@ def make_operands(problem: Problem, dt: str = "f32") -> Operands:
         random_array(problem.weights_shape, wide, seed=1),
     )
     if dt == "u8":
-        src, weights = abs(src) * _BYTE_SPREAD, weights * _BYTE_SPREAD
+        src, weights = abs(src) * BYTE_SPREAD, weights * BYTE_SPREAD
     elif not dt.startswith("f4"):  # It has no numbers that small.
         weights *= prod(problem.weights_shape[1:]) ** -0.5
     types = dt, "s8" if dt == "u8" else dt
@@ -64,14 +58,6 @@ def make_operands(problem: Problem, dt: str = "f32") -> Operands:
         for each, t in zip((src, weights), types)
     )
     return Operands(problem, src, weights, random_array((problem.oc,), wide, seed=2))
-
-
-def random_array(shape: tuple[int, ...], dt: str = "f32", seed: int = 0) -> np.ndarray:
-    pool = _pool(seed)
-    array = np.empty(prod(shape), numpy_type(dt))
-    for start in range(0, array.size, _POOL_SIZE):
-        array[start : start + _POOL_SIZE] = pool[: array.size - start]
-    return array.reshape(shape)
 
 
 def arrange(array: np.ndarray, layout: str) -> Any:
@@ -102,8 +88,3 @@ def padding_pair(axis: Axis) -> tuple[int, int]:
 def _one_or_each(values: Iterable[int]) -> int | tuple[int, ...]:
     each = tuple(values)
     return each[0] if len(set(each)) == 1 else each
-
-
-@functools.cache
-def _pool(seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).standard_normal(_POOL_SIZE)

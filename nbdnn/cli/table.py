@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nbdnn.cli.timing import format_seconds
 from nbdnn.conv.strings import Layer
+from nbdnn.tools.timing import format_seconds
 
 _IMPLEMENTATION_WIDTH = 24
 _FIGURE_WIDTH = 9

@@ -11,7 +11,7 @@ import numpy as np
 import nbdnn
 from nbdnn.cli.check import check_answer
 from nbdnn.cli.operands import Operands, arrange
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 
 class Trial(NamedTuple):

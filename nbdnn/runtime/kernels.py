@@ -18,13 +18,14 @@ from nbdnn.simd.target import Target
 from nbdnn.simd.targets import find_target
 
 _PACKAGE = Path(__file__).parent.parent
-_WITHOUT_KERNELS = ("api", "dispatch")
+# Importing is quicker for not reading these. A kernel of theirs is compiled in each process.
+_OUTSIDE_DIGEST = ("api", "cli", "dispatch", "tools")
 
 
 def _source_digest() -> str:
     digest = hashlib.sha256()
     for file in sorted(_PACKAGE.glob("*/**/*.py")):
-        if file.parent.name not in _WITHOUT_KERNELS:
+        if file.parent.name not in _OUTSIDE_DIGEST:
             digest.update(file.read_bytes())
     return digest.hexdigest()
 
@@ -44,11 +45,15 @@ def kernel_address(spec: Spec, target: Target) -> int:
         return address
     with _lock:
         if (spec, target) not in _addresses:
-            portable = find_target("portable")
-            shared = spec.scalar and target is not portable
-            address = kernel_address(spec, portable) if shared else _load(spec, target)
+            actual = compiled_for(spec, target)
+            address = _load(spec, target) if actual is target else kernel_address(spec, actual)
             _addresses[spec, target] = address
         return _addresses[spec, target]
+
+
+def compiled_for(spec: Spec, target: Target) -> Target:
+    """The target whose code runs when a program for `target` calls this kernel."""
+    return find_target("portable") if spec.scalar else target
 
 
 def kernel_name(spec: Spec, target: Target) -> str:
@@ -63,8 +68,9 @@ def kernel_name(spec: Spec, target: Target) -> str:
 
 def _load(spec: Spec, target: Target) -> int:
     name = kernel_name(spec, target)
-    # The digest cannot vouch for a factory outside the package, so those are never kept.
-    ours = spec.factory.startswith("nbdnn.")
+    # The digest cannot vouch for a factory that it does not cover, so those are never kept.
+    package, folder, *_ = *spec.factory.split("."), ""
+    ours = package == "nbdnn" and folder not in _OUTSIDE_DIGEST
     code = cache.read(name) if ours else None
     if code is None:
         code = _compile(spec, target, name)

@@ -2,7 +2,7 @@ from itertools import chain, groupby, repeat
 
 import pytest
 
-from nbdnn.cli import timing
+from nbdnn.tools import timing
 
 
 class Clock:
