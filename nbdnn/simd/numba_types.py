@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,8 @@ class DescribedType(types.Type):
 
     @property
     def mangling_args(self) -> tuple[str, tuple[int]]:
-        return type(self).__name__, (self._code,)
+        # The same in every process, or `cache=True` could give two specialisations one symbol.
+        return type(self).__name__, (zlib.crc32(self.name.encode()),)
 
     @property
     def llvm(self) -> ir.Type:

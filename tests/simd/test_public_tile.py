@@ -172,3 +172,18 @@ def test_python_cannot_call_a_verb():
 def test_bad_shapes(arguments, error, message):
     with pytest.raises(error, match=message):
         tile.shape(*arguments)
+
+
+def test_numbas_cache_keeps_shapes_apart(tmp_path):
+    (tmp_path / "cached.py").write_text(
+        "import numba\nfrom nbdnn import tile\n"
+        "@numba.njit(cache=True)\ndef count(shape):\n    return tile.total(tile.full(shape, 1))\n"
+    )
+    for rows in ([1], [2], [1, 2]):
+        run_python(f"""
+            import sys
+            sys.path.append({str(tmp_path)!r})
+            from cached import count
+            for shape in (nbdnn.tile.shape(rows, 1) for rows in {rows}):
+                assert count(shape) == shape.rows * shape.width
+        """)
