@@ -78,6 +78,10 @@ def roofline(
         ax.plot(*zip(*each), marker, label=name)
     ax.set(xlabel="operations per byte", ylabel="GFLOP/s", xlim=roof[::2])
     ax.set_ylim(bottom=ax.get_ylim()[0] / _MARGIN)  # Room for the labels.
+    ax.yaxis.set_major_locator(plt.LogLocator(subs=(1, 2, 5)))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_formatter("")
     ax.set_title(f"{engine.target.name}, {counted(engine.threads, 'thread')}")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax

@@ -47,6 +47,7 @@ class Race:
     engine: Engine
     entrants: tuple[Entrant, ...]
     chosen: str  # what the dispatcher runs
+    reference: str  # whose answer the others are held to
 
     def __getitem__(self, name: str) -> Entrant:
         by_name = {entrant.name: entrant for entrant in self.entrants}
@@ -76,11 +77,12 @@ class Race:
         if seconds and (best := self.entrants[0].seconds):
             rate = f"{self.operations / seconds / 1e9:.1f}" if self.operations else ""
             figures = timing.format_seconds(seconds), f"{seconds / best:.2f}x", rate
+        verdict = "not checked" if error is None else f"{error:.1e}"
         return (
             name + " *" * (name == self.chosen),
             *figures,
             f"{pd.cycles:,.0f}" if pd and math.isfinite(pd.cycles) else "",
-            "not checked" if error is None else f"{error:.1e}",
+            "sets the answer" if name == self.reference else verdict,
         )
 
     def __repr__(self) -> str:
@@ -140,7 +142,9 @@ def race(
         times |= zip(runners, timing.race([*runners.values()], seconds))
     entrants = (Entrant(n, times.get(n), errors.get(n), pds.get(n)) for n in (*pds, *peers))
     ranked = sorted(entrants, key=lambda entrant: entrant.seconds or math.inf)
-    return Race(found.request, engine, tuple(ranked), found.best.full_name)
+    return Race(
+        found.request, engine, tuple(ranked), found.best.full_name, judge.reference.full_name
+    )
 
 
 def _mapping(value: Any, argument: str) -> Mapping[str, Any]:

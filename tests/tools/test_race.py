@@ -24,6 +24,7 @@ CALLS = {
     "blocked": lambda: nbdnn.explain(nbdnn.reorder(X, "nChw16c"), W, algorithm="winograd"),
     "broadcast": lambda: nbdnn.explain(np.broadcast_to(X[:1, :, ::-1], (3, 8, 9, 9)), W),
     "layer": lambda: nbdnn.Convolution(W[:, :1], W[:, 0, 0, 0], groups=8).explain(X),
+    "reflected": lambda: nbdnn.explain(X, W, padding=1, padding_mode="reflect"),
     "empty": lambda: nbdnn.explain(X[:0], W),
     "deconvolution": lambda: nbdnn.explain(nbdnn.deconvolution, X, W, stride=2),
     "gradient": lambda: nbdnn.explain(nbdnn.convolution_backward_weights, X, X, W.shape, padding=1),
@@ -53,6 +54,12 @@ def test_chosen_names_and_peers(explanation):
     assert calls and race["theirs"].error is None and 0 < race["winograd_f4"].error < 1e-5
     assert race.operations == 2 * 12 * 12 * 16 * 32 * 9
     assert race.least_bytes == 4 * (12 * 12 * 48 + 16 * 32 * 9)
+
+
+def test_a_kind_with_one_implementation_says_that_nothing_checked_it():
+    desc = nbdnn.PoolDesc("forward", "max", nbdnn.MemoryDesc(X.shape, "f32", "nhwc"), kernel=3)
+    assert "sets the answer" in repr(tools.race(desc))
+    assert "@njit" in tools.source(desc)
 
 
 def test_register_tiles(explanation, target):
