@@ -13,10 +13,10 @@ import numpy as np
 import nbdnn
 from nbdnn import MemoryDesc
 from nbdnn.cli.operands import LAYOUT_TAGS, random_array
-from nbdnn.cli.peak import fma_peak
-from nbdnn.cli.timing import Runner, race
 from nbdnn.conv.problem import Problem
 from nbdnn.layouts.window import Axis, output_size
+from nbdnn.tools.peak import fma_peak
+from nbdnn.tools.timing import Runner, race
 
 _OPERATIONS = (2e5, 1.5e9)
 _MOST_ELEMENTS = 6e6

@@ -13,9 +13,9 @@ from benchmarks import peers
 from nbdnn import post
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.operands import arrange, make_operands, random_array
-from nbdnn.cli.timing import Runner
 from nbdnn.cli.trial import plain_trial, prepared_trial
 from nbdnn.conv.problem import Problem
+from nbdnn.tools.timing import Runner
 
 
 class Entry(NamedTuple):

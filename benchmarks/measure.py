@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from benchmarks.entrants import Entrant, Entry
 from nbdnn.cli.options import load_layers
-from nbdnn.cli.timing import Runner, race
 from nbdnn.conv.strings import Layer
+from nbdnn.tools.timing import Runner, race
 
 SUITES = {path.stem: path for path in sorted((Path(__file__).parent / "suites").glob("*.txt"))}
 

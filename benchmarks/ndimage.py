@@ -13,7 +13,7 @@ import scipy.ndimage
 
 import nbdnn
 from nbdnn.cli.info import describe_setting
-from nbdnn.cli.timing import race
+from nbdnn.tools.timing import race
 
 TYPES = ("float32", "float64", "uint16")
 # By rank: the sides of the images, and of the kernels.

@@ -21,10 +21,10 @@ from benchmarks.choices import log_uniform
 from benchmarks.figures import Figure, ratio_figure
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.operands import make_operands, random_array, window_keywords
-from nbdnn.cli.timing import Runner, race
 from nbdnn.conv.problem import Problem
 from nbdnn.conv.strings import format_problem
 from nbdnn.layouts.window import Axis, output_size
+from nbdnn.tools.timing import Runner, race
 
 # By type: how often it is drawn, its most operations, and how far two right answers may differ.
 # A usual layer has 2e8. PyTorch takes seconds over that many in float16.

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 
 from nbdnn.cli.operands import Operands
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 Prepare = Callable[[Operands], Runner | None]
 

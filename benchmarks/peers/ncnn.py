@@ -12,8 +12,8 @@ import ncnn  # type: ignore[import-untyped]
 
 import nbdnn
 from nbdnn.cli.operands import Operands, padding_pair
-from nbdnn.cli.timing import Runner
 from nbdnn.layouts.window import TRIVIAL_AXIS
+from nbdnn.tools.timing import Runner
 
 VERSION = f"ncnn {ncnn.__version__}"
 

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from nbdnn.cli.operands import Operands, padding_pair, random_array
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 try:
     _library = ctypes.CDLL(os.environ.get("ONEDNN_LIBRARY") or "libdnnl.so.3")

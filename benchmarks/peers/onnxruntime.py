@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 
 import nbdnn
 from nbdnn.cli.operands import Operands, arrange, padding_pair, random_array
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 VERSION = f"ONNX Runtime {onnxruntime.__version__}"
 

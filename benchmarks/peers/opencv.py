@@ -9,7 +9,7 @@ import cv2
 import nbdnn
 from benchmarks.peers.image import is_image_filter
 from nbdnn.cli.operands import Operands
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 VERSION = f"OpenCV {cv2.__version__}"
 

@@ -13,7 +13,7 @@ from openvino import opset13 as ops
 
 import nbdnn
 from nbdnn.cli.operands import Operands, padding_pair
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 VERSION = f"OpenVINO {openvino.__version__.partition('-')[0]}"
 

@@ -11,7 +11,7 @@ from scipy import fft, ndimage, signal
 import nbdnn
 from benchmarks.peers.image import is_image_filter
 from nbdnn.cli.operands import Operands
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 VERSION = f"SciPy {scipy.__version__}"
 

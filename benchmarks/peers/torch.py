@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from nbdnn.cli.operands import Operands, padding_pair, random_array, window_keywords
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 VERSION = f"PyTorch {torch.__version__}"
 

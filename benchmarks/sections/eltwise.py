@@ -15,8 +15,8 @@ from benchmarks import peers
 from benchmarks.figures import Figure, ratio_figure
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.operands import random_array
-from nbdnn.cli.timing import race
 from nbdnn.eltwise.algorithms import ALGORITHMS, parse_activation
+from nbdnn.tools.timing import race
 
 _SIZES = {"256K": 1 << 18, "16M": 1 << 24}
 _PARAMETERS = {"clip": (-1, 1), "clip_v2": (-1, 1), "linear": (1.5, 0.25), "pow": (1, 1.7)}

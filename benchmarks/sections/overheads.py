@@ -17,7 +17,7 @@ from benchmarks import measure, peers
 from benchmarks.entrants import Ours, Peer
 from benchmarks.figures import Figure, ratio_figure
 from nbdnn.cli.operands import arrange, random_array
-from nbdnn.cli.timing import race
+from nbdnn.tools.timing import race
 
 _NBDNN_SCRIPT = """
 import numpy as np, nbdnn

@@ -12,7 +12,7 @@ import nbdnn
 from benchmarks.figures import Figure, ratio_figure
 from nbdnn.cli.check import WrongAnswerError
 from nbdnn.cli.operands import LAYOUT_TAGS, arrange, random_array
-from nbdnn.cli.timing import race
+from nbdnn.tools.timing import race
 
 _SHAPES = ((1, 64, 56, 56), (16, 256, 56, 56))  # 0.8 MB stays in cache; 51 MB does not.
 
