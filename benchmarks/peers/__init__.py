@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 
 from nbdnn.cli.operands import Operands
-from nbdnn.cli.timing import Runner
+from nbdnn.tools.timing import Runner
 
 Prepare = Callable[[Operands], Runner | None]
 
@@ -36,6 +36,8 @@ OTHER_DIRECTIONS = {
     "onednn-backward_weights": "onednn.prepare_backward_weights",
     "onednn-eltwise": "onednn.prepare_eltwise",
     "torch-eltwise": "torch.prepare_eltwise",
+    "onnxruntime-model": "onnxruntime.prepare_model",
+    "openvino-model": "openvino.prepare_model",
     "torch-deconvolution": "torch.prepare_deconvolution",
     "torch-nxc-deconvolution": "torch.prepare_deconvolution_channels_last",
 }

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterable, Sequence
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,12 @@ from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.post_ops import PostOp
 
 
+def dask_adapter(array: Any) -> ModuleType | None:
+    """`nbdnn.dask`, if this is a Dask array. It lies above this layer, and so is looked up late."""
+    is_lazy = isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+    return import_module("nbdnn.dask") if is_lazy else None
+
+
 def convolution(
     src: Any,
     weights: Any,
@@ -26,6 +35,7 @@ def convolution(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     post_ops: Iterable[PostOp | str] = (),
     operands: Sequence[Any] = (),
@@ -39,11 +49,12 @@ def convolution(
     """Convolve as PyTorch does, without flipping the kernel, over 1 to 3 spatial axes.
 
     Args:
-        src: `(N, C, *spatial)` or `(C, *spatial)`, with any strides, or a `Tensor`.
+        src: `(N, C, *spatial)` or `(C, *spatial)`, with any strides; a `Tensor`; or a Dask array.
         weights: `(OC, C / groups, *kernel)`.
         bias: `(OC,)`.
         stride, dilation: one integer, or one for each axis. Dilation 1 is dense.
         padding: one integer, an integer or `(left, right)` for each axis, "valid" or "same".
+        padding_mode: "zeros", PyTorch's "reflect", "replicate" or "circular", or "symmetric".
         channels_last: src and the result are shaped `(N, *spatial, C)`.
         post_ops: names such as "relu", and `nbdnn.post` objects, applied in order after the bias.
         operands: an array for each `Binary` and `Prelu` in post_ops. It broadcasts to the result.
@@ -54,11 +65,24 @@ def convolution(
         out: where to write the result. It may overlap the inputs.
 
     Returns:
-        `out`, or a new array in the memory order of src; a `Tensor` if src is one.
+        `out`, or a new array in the memory order of src; a `Tensor` or a Dask array if src is one.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        post_ops,
+        fpmath,
+        None,
+        padding_mode,
     )
+    if type(src) is not np.ndarray and (adapter := dask_adapter(src)):
+        vectors = bias, scales, zero_points
+        return adapter.convolution(src, weights, vectors, operands, out, keywords)
     extras = extras_of(bias, scales, zero_points, operands)
     return jobs.run_data(src, weights, extras, None, out, keywords)
 
@@ -72,6 +96,7 @@ def convolution_backward_data(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     fpmath: str = "strict",
     dtype: DTypeLike | None = None,
@@ -83,7 +108,17 @@ def convolution_backward_data(
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        (),
+        fpmath,
+        None,
+        padding_mode,
     )
     return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
 
@@ -97,6 +132,7 @@ def convolution_backward_weights(
     padding: Padding = 0,
     dilation: PerAxis = 1,
     groups: int = 1,
+    padding_mode: str = "zeros",
     channels_last: bool = False,
     fpmath: str = "strict",
     dtype: DTypeLike | None = None,
@@ -108,6 +144,16 @@ def convolution_backward_weights(
     The keywords are those of the forward call. Integer arrays give float64.
     """
     keywords = Keywords(
-        stride, padding, dilation, groups, channels_last, dtype, algorithm, (), fpmath
+        stride,
+        padding,
+        dilation,
+        groups,
+        channels_last,
+        dtype,
+        algorithm,
+        (),
+        fpmath,
+        None,
+        padding_mode,
     )
     return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)
