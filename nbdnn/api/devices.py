@@ -8,6 +8,8 @@ from typing import Any, NoReturn
 
 from nbdnn.layouts.arrays import not_in_host_memory
 
+LEAST_CAPABILITY = 8  # The first with bf16 and tf32 on tensor cores.
+
 
 @cache
 def gpu() -> Any:

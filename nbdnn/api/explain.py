@@ -52,4 +52,6 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
         return Explanation.of(planner.plan_weights(first, second, rest[0], out, spelled)[0].search)
     src_shape = as_shape(rest[0], "src_shape") if "src_shape" in given else None
     extras = extras_of(given.get("bias"), scales, zero_points, given.get("operands", ()))
-    return Explanation.of(planner.plan_data(first, second, extras, src_shape, out, spelled)[0].search)
+    return Explanation.of(
+        planner.plan_data(first, second, extras, src_shape, out, spelled)[0].search
+    )

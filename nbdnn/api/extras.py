@@ -77,7 +77,8 @@ def post_op_operands(operands: Any) -> Extras:
         )
     arrays = (_anywhere(value, f"operands[{index}]") for index, value in enumerate(operands))
     return {
-        f"operand{i}": each if type(each) is OnDevice or each.shape else np.reshape(each, 1) for i, each in enumerate(arrays)
+        f"operand{i}": each if type(each) is OnDevice or each.shape else np.reshape(each, 1)
+        for i, each in enumerate(arrays)
     }
 
 

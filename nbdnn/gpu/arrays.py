@@ -97,7 +97,9 @@ def _foreign_stream(value: Any) -> Iterator[None]:
     index, stream = value.__dlpack_device__()[1], None
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
         handle = cupy.cuda.get_current_stream(index).ptr
-        stream = torch.cuda.ExternalStream(handle, index) if handle else torch.cuda.default_stream(index)
+        stream = (
+            torch.cuda.ExternalStream(handle, index) if handle else torch.cuda.default_stream(index)
+        )
     with torch.cuda.device(index), torch.cuda.stream(stream):
         yield
 

@@ -1,7 +1,5 @@
 """The kernels of `direct.py`. A tile's columns run through the output channels of all groups."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -10,7 +8,7 @@ from nbdnn.gpu.partials_kernel import store_bias, store_weights
 
 
 @triton.jit
-def _columns(plan: Any, item: tl.tensor) -> Any:
+def _columns(plan: tl.tuple, item: tl.tensor) -> tl.tuple:
     """What is left of `item`, the tile's channels, and which of them exist."""
     channels: tl.constexpr = plan.geometry.groups * plan.geometry.oc
     across: tl.constexpr = (channels + plan.loop.columns - 1) // plan.loop.columns
@@ -19,7 +17,14 @@ def _columns(plan: Any, item: tl.tensor) -> Any:
 
 
 @triton.jit
-def _term(pointers: Any, plan: Any, outputs: Any, channel: Any, live: Any, term: Any) -> Any:
+def _term(
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    outputs: tl.tuple,
+    channel: tl.tensor,
+    live: tl.tensor,
+    term: tl.tensor,
+) -> tl.tuple:
     """src at one pair (tap, ic), which of it is inside, and the pair's index."""
     term = tl.cast(term, tl.int32)
     taps = unravel(term // plan.geometry.ic, plan.geometry.kernel)[1:]
@@ -29,7 +34,7 @@ def _term(pointers: Any, plan: Any, outputs: Any, channel: Any, live: Any, term:
 
 
 @triton.jit
-def data_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def data_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     row, channel, channels = _columns(plan, tl.program_id(0).to(index_type))
     pixel = span(row, plan.loop.rows, plan.loop.swapped)
     outputs, live = unravel(pixel, plan.geometry.outputs), (pixel < plan.geometry.pixels) & channels
@@ -37,7 +42,9 @@ def data_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
     for first in range(0, plan.terms, plan.loop.taps):
         for each in tl.static_range(plan.loop.taps):
             src, _, term = _term(pointers, plan, outputs, channel, live, first + each)
-            weight = read(pointers, plan.loop.second, (channel % plan.geometry.oc,) + term, channels)
+            weight = read(
+                pointers, plan.loop.second, (channel % plan.geometry.oc,) + term, channels
+            )
             sums = _add_product(src, weight, sums)
     finish(pointers, plan.store, sums, (outputs[0], channel) + outputs[1:], live, channels)
 
@@ -48,7 +55,7 @@ def _add_product(left: tl.tensor, right: tl.tensor, sums: tl.tensor) -> tl.tenso
 
 
 @triton.jit
-def weights_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def weights_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     held: tl.constexpr = plan.loop.taps
     blocks: tl.constexpr = plan.geometry.taps * plan.geometry.ic // held
     along: tl.constexpr = 1 if plan.loop.swapped else 0
@@ -56,7 +63,7 @@ def weights_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
     first, split = (0 if blocks == 1 else item % blocks * held), item // blocks
     group, oc = channel // plan.geometry.oc, channel % plan.geometry.oc
     bias = tl.zeros((span(item, plan.loop.rows, plan.loop.swapped) + oc).shape, plan.loop.sum_type)
-    sums: Any = ()
+    sums: tl.tuple = ()
     for _ in tl.static_range(held):
         sums = sums + (bias,)
     for step in range(split * plan.steps, (split + 1) * plan.steps):
@@ -65,7 +72,7 @@ def weights_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
         live = (pixel < plan.geometry.pixels) & channels
         gradient = read(pointers, plan.loop.second, (outputs[0], group, oc) + outputs[1:], live)
         bias += gradient
-        added: Any = ()
+        added: tl.tuple = ()
         for each in tl.static_range(held):
             src, inside, _pair = _term(pointers, plan, outputs, channel, live, first + each)
             added = added + (tl.where(inside, tl.fma(src, gradient, sums[each]), sums[each]),)

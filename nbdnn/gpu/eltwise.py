@@ -32,7 +32,7 @@ class EltwisePlan(NamedTuple):
 
 
 @triton.jit
-def eltwise_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def eltwise_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     element = tl.program_id(0).to(index_type) * plan.block + tl.arange(0, plan.block)
     index, live = unravel(element, plan.radices), element < plan.count
     finish(pointers, plan.store, load(pointers, plan.src, index, live), index, live, live)

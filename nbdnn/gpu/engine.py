@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 
+from nbdnn.api.devices import LEAST_CAPABILITY
 from nbdnn.runtime.program import Engine
 
 LIST_PREFIX = "gpu_"
@@ -43,9 +44,10 @@ def engine_of(device: torch.device) -> GpuEngine:
     if device.type == "cuda":
         found = torch.cuda.get_device_properties(device)
         capability = 10 * found.major + found.minor
-        if capability < 80:
+        if found.major < LEAST_CAPABILITY or not torch.version.cuda:
             raise ValueError(
-                f"the arrays are on {device}, a {found.name}; expected compute capability 8.0 or more"
+                f"the arrays are on {device}, a {found.name}; expected an NVIDIA GPU of compute "
+                f"capability {LEAST_CAPABILITY}.0 or more"
             )
         sizes = found.multi_processor_count, found.shared_memory_per_block_optin
         gpu = Gpu(f"sm_{capability}", device.index, capability, *sizes)

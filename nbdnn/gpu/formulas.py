@@ -149,7 +149,9 @@ class _Writer:
     fcmp_ordered = fcmp_unordered = icmp_signed
 
     def select(self, mask: Any, chosen: Any, otherwise: Any) -> _Value:
-        return self.write(f"tl.where({', '.join(map(_text, (mask, chosen, otherwise)))})", chosen.type)
+        return self.write(
+            f"tl.where({', '.join(map(_text, (mask, chosen, otherwise)))})", chosen.type
+        )
 
     def bitcast(self, value: Any, vector: Any) -> _Value:
         return self.write(f"{_text(value)}.to({_spelled(vector)}, bitcast=True)", vector)

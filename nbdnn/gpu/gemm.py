@@ -73,7 +73,11 @@ def _has_runs(factor: Factor, axis: int) -> bool:
 
 
 def _piece_count(dtype: str, split: Split) -> int:
-    return 1 if dtype in ("bf16", split.dtype) and dtype != "f32" or itemsize(dtype) == 1 else split.pieces
+    return (
+        1
+        if dtype in ("bf16", split.dtype) and dtype != "f32" or itemsize(dtype) == 1
+        else split.pieces
+    )
 
 
 def _prepared(
@@ -147,7 +151,9 @@ def _weights_schedule(desc: ConvDesc, split: Split, gpu: Gpu) -> Schedule:
     partials = reserve_partials(schedule, desc, sizes, splits)
     product = _product(desc, (src, diff_dst), split, tile, share)
     plan = WeightsPlan(product, sizes, partials, Size(share))
-    schedule.launches.append(Launch(weights_kernel, plan, splits * programs, tile.warps, tile.stages))
+    schedule.launches.append(
+        Launch(weights_kernel, plan, splits * programs, tile.warps, tile.stages)
+    )
     add_reduction(schedule, desc, partials, sizes, splits)
     return schedule
 

@@ -1,10 +1,8 @@
 """The kernels of `gemm.py`.
 
-    data:     dst[pixel, oc]         = Σ over (tap, ic): src[pixel at tap, ic] · weights[oc, ic, tap]
-    weights:  partial[(tap, ic), oc] = Σ over a split's pixels: src[pixel at tap, ic] · diff_dst[pixel, oc]
+data:     dst[pixel, oc]         = Σ over (tap, ic): src[pixel at tap, ic] · weights[oc, ic, tap]
+weights:  partial[(tap, ic), oc] = Σ over a split's pixels: src[pixel at tap, ic] · diff_dst[pixel, oc]
 """
-
-from typing import Any
 
 import triton
 import triton.language as tl
@@ -15,10 +13,12 @@ from nbdnn.gpu.staging_kernel import cut
 
 
 @triton.jit
-def _fetch(pointers: Any, factor: Any, index: Any, live: tl.tensor, dtype: tl.constexpr) -> Any:
+def _fetch(
+    pointers: tl.tuple, factor: tl.tuple, index: tl.tuple, live: tl.tensor, dtype: tl.constexpr
+) -> tl.tuple:
     start = address(pointers, factor.view, index, live)
     if factor.stored:
-        pieces: Any = ()
+        pieces: tl.tuple = ()
         for piece in tl.static_range(factor.count):
             pieces = pieces + (tl.load(start + piece * factor.pitch, live, 0.0),)
     else:
@@ -27,7 +27,7 @@ def _fetch(pointers: Any, factor: Any, index: Any, live: tl.tensor, dtype: tl.co
 
 
 @triton.jit
-def _add_products(left: Any, right: Any, leading: tl.tensor, rest: tl.tensor) -> Any:
+def _add_products(left: tl.tuple, right: tl.tuple, leading: tl.tensor, rest: tl.tensor) -> tl.tuple:
     for i in tl.static_range(len(left)):
         for j in tl.static_range(len(right)):
             if i + j == 0:
@@ -38,7 +38,7 @@ def _add_products(left: Any, right: Any, leading: tl.tensor, rest: tl.tensor) ->
 
 
 @triton.jit
-def _zeros(tile: Any, dtype: tl.constexpr) -> tl.tensor:
+def _zeros(tile: tl.tuple, dtype: tl.constexpr) -> tl.tensor:
     if tile.swapped:
         zeros = tl.zeros((tile.columns, tile.rows), dtype)
     else:
@@ -47,7 +47,14 @@ def _zeros(tile: Any, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _chunk(fetch: tl.constexpr, pointers: Any, plan: Any, place: Any, start: Any, stop: Any) -> Any:
+def _chunk(
+    fetch: tl.constexpr,
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    place: tl.tuple,
+    start: tl.tensor,
+    stop: tl.tensor,
+) -> tl.tensor:
     # The first pieces' products have sums of their own, which alone decide what is not finite.
     leading, rest = _zeros(plan.product.tile, tl.float32), _zeros(plan.product.tile, tl.float32)
     for step in range(start, stop):
@@ -62,7 +69,14 @@ def _chunk(fetch: tl.constexpr, pointers: Any, plan: Any, place: Any, start: Any
 
 
 @triton.jit
-def _sums(fetch: tl.constexpr, pointers: Any, plan: Any, place: Any, start: Any, stop: Any) -> Any:
+def _sums(
+    fetch: tl.constexpr,
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    place: tl.tuple,
+    start: tl.tensor,
+    stop: tl.tensor,
+) -> tl.tensor:
     """`fetch(pointers, plan, place, step)` gives the pieces of both factors."""
     if plan.product.is_chunked:
         steps: tl.constexpr = plan.product.tile.chunk // plan.product.tile.depth
@@ -75,10 +89,13 @@ def _sums(fetch: tl.constexpr, pointers: Any, plan: Any, place: Any, start: Any,
 
 
 @triton.jit
-def _terms(geometry: Any, block: Any, size: tl.constexpr, across: tl.constexpr) -> Any:
+def _terms(
+    geometry: tl.tuple, block: tl.tensor, size: tl.constexpr, across: tl.constexpr
+) -> tl.tuple:
     """A block of the pairs (tap, channel): the taps, the channels, and which pairs exist."""
+    block = tl.cast(block, tl.int32)
     if geometry.ic % size == 0:  # One tap serves the whole block.
-        tap = tl.cast(block // (geometry.ic // size), tl.int32)
+        tap = block // (geometry.ic // size)
         channel = span(block % (geometry.ic // size), size, across)
         live = tl.full(channel.shape, 1, tl.int1)
     else:
@@ -89,8 +106,11 @@ def _terms(geometry: Any, block: Any, size: tl.constexpr, across: tl.constexpr) 
 
 
 @triton.jit
-def _gather(pointers: Any, plan: Any, group: Any, pixel: tl.tensor, terms: Any) -> Any:
-    outputs, (taps, channel, live) = unravel(pixel, plan.geometry.outputs), terms
+def _gather(
+    pointers: tl.tuple, plan: tl.tuple, group: tl.tensor, pixel: tl.tensor, terms: tl.tuple
+) -> tl.tuple:
+    taps, channel, live = terms
+    outputs = unravel(pixel, plan.geometry.outputs)
     live = live & (pixel < plan.geometry.pixels)
     places, live = inputs_at(outputs[1:], taps, live, plan.geometry.windows)
     index = (outputs[0], group, channel) + places
@@ -98,7 +118,7 @@ def _gather(pointers: Any, plan: Any, group: Any, pixel: tl.tensor, terms: Any) 
 
 
 @triton.jit
-def _data_tiles(pointers: Any, plan: Any, place: Any, step: Any) -> Any:
+def _data_tiles(pointers: tl.tuple, plan: tl.tuple, place: tl.tuple, step: tl.tensor) -> tl.tuple:
     group, pixel, oc = place
     depth: tl.constexpr = plan.product.tile.depth
     swapped: tl.constexpr = plan.product.tile.swapped
@@ -109,7 +129,7 @@ def _data_tiles(pointers: Any, plan: Any, place: Any, step: Any) -> Any:
 
 
 @triton.jit
-def data_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def data_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     rows: tl.constexpr = plan.product.tile.rows
     columns: tl.constexpr = plan.product.tile.columns
     swapped: tl.constexpr = plan.product.tile.swapped
@@ -132,7 +152,9 @@ def data_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
 
 
 @triton.jit
-def _gradients(pointers: Any, plan: Any, group: Any, pixel: tl.tensor, oc: tl.tensor) -> Any:
+def _gradients(
+    pointers: tl.tuple, plan: tl.tuple, group: tl.tensor, pixel: tl.tensor, oc: tl.tensor
+) -> tl.tuple:
     outputs = unravel(pixel, plan.geometry.outputs)
     index = (outputs[0], group, oc) + outputs[1:]
     live = (pixel < plan.geometry.pixels) & (oc < plan.geometry.oc)
@@ -140,7 +162,9 @@ def _gradients(pointers: Any, plan: Any, group: Any, pixel: tl.tensor, oc: tl.te
 
 
 @triton.jit
-def _weights_tiles(pointers: Any, plan: Any, place: Any, step: Any) -> Any:
+def _weights_tiles(
+    pointers: tl.tuple, plan: tl.tuple, place: tl.tuple, step: tl.tensor
+) -> tl.tuple:
     group, terms, oc = place
     depth: tl.constexpr = plan.product.tile.depth
     swapped: tl.constexpr = plan.product.tile.swapped
@@ -149,7 +173,14 @@ def _weights_tiles(pointers: Any, plan: Any, place: Any, step: Any) -> Any:
 
 
 @triton.jit
-def _channel_sums(pointers: Any, plan: Any, group: Any, oc: Any, start: Any, stop: Any) -> Any:
+def _channel_sums(
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    group: tl.tensor,
+    oc: tl.tensor,
+    start: tl.tensor,
+    stop: tl.tensor,
+) -> tl.tensor:
     depth: tl.constexpr = plan.product.tile.depth
     steps: tl.constexpr = 128  # that are added in f32
     total = tl.zeros(oc.shape, tl.float64)
@@ -166,7 +197,7 @@ def _channel_sums(pointers: Any, plan: Any, group: Any, oc: Any, start: Any, sto
 
 
 @triton.jit
-def weights_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def weights_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     rows: tl.constexpr = plan.product.tile.rows
     columns: tl.constexpr = plan.product.tile.columns
     swapped: tl.constexpr = plan.product.tile.swapped

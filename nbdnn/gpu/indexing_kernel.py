@@ -5,20 +5,18 @@ the same code serves a tile and its transpose. Parts of a plan are passed on and
 since Triton makes run-time values of the constants in what is assigned.
 """
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def span(block: Any, size: tl.constexpr, across: tl.constexpr) -> tl.tensor:
+def span(block: tl.tensor, size: tl.constexpr, across: tl.constexpr) -> tl.tensor:
     """The indices of a block, as a row if `across` and otherwise as a column."""
     return tl.expand_dims(block * size + tl.arange(0, size), 0 if across else 1)
 
 
 @triton.jit
-def _quotient(index: tl.tensor, radix: Any) -> tl.tensor:
+def _quotient(index: tl.tensor, radix: tl.tuple) -> tl.tensor:
     if radix.is_fixed or index.dtype == tl.int64:
         quotient = index // radix.size
     else:
@@ -28,9 +26,9 @@ def _quotient(index: tl.tensor, radix: Any) -> tl.tensor:
 
 
 @triton.jit
-def unravel(index: tl.tensor, radices: Any) -> Any:
+def unravel(index: tl.tensor, radices: tl.tuple) -> tl.tuple:
     """One more digit than there are radices, most significant first."""
-    digits: Any = ()
+    digits: tl.tuple = ()
     for place in tl.static_range(len(radices) - 1, -1, -1):
         quotient = _quotient(index, radices[place])
         if radices[place].is_fixed:  # Triton sees that a remainder's values are contiguous.
@@ -48,7 +46,7 @@ def _wrapped(place: tl.tensor, period: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def folded(place: tl.tensor, window: Any) -> tl.tensor:
+def folded(place: tl.tensor, window: tl.tuple) -> tl.tensor:
     """The input that a place in the padding stands for."""
     if window.mode == "replicate":
         place = tl.minimum(tl.maximum(place, 0), window.src - 1)
@@ -64,10 +62,10 @@ def folded(place: tl.tensor, window: Any) -> tl.tensor:
 
 
 @triton.jit
-def inputs_at(outputs: Any, taps: Any, live: tl.tensor, windows: Any) -> Any:
+def inputs_at(outputs: tl.tuple, taps: tl.tuple, live: tl.tensor, windows: tl.tuple) -> tl.tuple:
     """The places that these taps of these outputs read, and which of them hold a value."""
-    places: Any = ()
-    for axis in tl.static_range(len(windows)):
+    places: tl.tuple = ()
+    for axis in tl.static_range(len(outputs)):
         start = outputs[axis] * windows[axis].stride - windows[axis].pad
         place = start + taps[axis].to(start.dtype) * windows[axis].dilation
         if windows[axis].mode == "zeros":
@@ -77,7 +75,7 @@ def inputs_at(outputs: Any, taps: Any, live: tl.tensor, windows: Any) -> Any:
 
 
 @triton.jit
-def address(pointers: Any, view: Any, index: Any, live: tl.tensor) -> tl.tensor:
+def address(pointers: tl.tuple, view: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
     offset = tl.zeros(live.shape, tl.int32)
     for each in tl.static_range(len(view.axes)):
         offset += index[view.axes[each]] * view.strides[each]
@@ -85,12 +83,12 @@ def address(pointers: Any, view: Any, index: Any, live: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def load(pointers: Any, view: Any, index: Any, live: tl.tensor) -> tl.tensor:
+def load(pointers: tl.tuple, view: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
     return tl.load(address(pointers, view, index, live), live, 0)
 
 
 @triton.jit
-def read(pointers: Any, source: Any, index: Any, live: tl.tensor) -> tl.tensor:
+def read(pointers: tl.tuple, source: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
     """Real zero where it is not live."""
     value = source.convert(load(pointers, source.view, index, live))
     if len(source.zero_points) > 0:
@@ -100,10 +98,15 @@ def read(pointers: Any, source: Any, index: Any, live: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def finish(
-    pointers: Any, store: Any, value: tl.tensor, index: Any, live: tl.tensor, channels: tl.tensor
+    pointers: tl.tuple,
+    store: tl.tuple,
+    value: tl.tensor,
+    index: tl.tuple,
+    live: tl.tensor,
+    channels: tl.tensor,
 ) -> None:
     """`channels` says which of those are live."""
-    operands: Any = ()
+    operands: tl.tuple = ()
     for each in tl.static_range(len(store.operands)):
         if store.by_channel[each]:
             operands = operands + (load(pointers, store.operands[each], index, channels),)

@@ -1,19 +1,23 @@
 """The stores into the partial sums of `partials.py`, and the kernel that adds them up."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def _start(pointers: Any, partials: Any, split: Any) -> tl.tensor:
+def _start(pointers: tl.tuple, partials: tl.tuple, split: tl.tensor) -> tl.tensor:
     return pointers[partials.slot] + split * partials.pitch
 
 
 @triton.jit
 def store_weights(
-    pointers: Any, plan: Any, split: Any, group: Any, oc: Any, term: Any, sums: tl.tensor
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    split: tl.tensor,
+    group: tl.tensor,
+    oc: tl.tensor,
+    term: tl.tensor,
+    sums: tl.tensor,
 ) -> None:
     terms: tl.constexpr = plan.geometry.taps * plan.geometry.ic
     live = (group < plan.geometry.groups) & (oc < plan.geometry.oc) & (term < terms)
@@ -22,14 +26,21 @@ def store_weights(
 
 
 @triton.jit
-def store_bias(pointers: Any, plan: Any, split: Any, group: Any, oc: Any, sums: tl.tensor) -> None:
+def store_bias(
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    split: tl.tensor,
+    group: tl.tensor,
+    oc: tl.tensor,
+    sums: tl.tensor,
+) -> None:
     live = (group < plan.geometry.groups) & (oc < plan.geometry.oc)
     offset = plan.partials.bias_start + group * plan.geometry.oc + oc
     tl.store(_start(pointers, plan.partials, split) + offset, sums, live)
 
 
 @triton.jit
-def reduction_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def reduction_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     """Its elements are those of diff_weights and then those of diff_bias."""
     terms: tl.constexpr = plan.ic * plan.taps
     weights: tl.constexpr = plan.groups * plan.oc * terms

@@ -8,6 +8,7 @@ seldom a compilation.
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from math import gcd, prod
@@ -53,7 +54,7 @@ class Schedule:
     def __init__(self, arguments: Iterable[MemoryDesc], reach: int = 0) -> None:
         """`reach` bounds any index that is no offset in a buffer."""
         self.buffers = list(arguments)
-        self.arguments, self._reach = len(self.buffers), reach
+        self.arguments, self._reach = [*range(len(self.buffers))], reach  # the slot of each
         self.launches: list[Launch] = []
         self.packing: Launch | None = None
         self.packed_slot = -1
@@ -61,6 +62,19 @@ class Schedule:
     def reserve(self, desc: MemoryDesc) -> int:
         self.buffers.append(desc)
         return len(self.buffers) - 1
+
+    def divert(self, position: int, desc: MemoryDesc) -> int:
+        """Gives an argument a new slot, and leaves scratch in its place for the launches so far."""
+        self.arguments[position] = self.reserve(desc)
+        return self.arguments[position]
+
+    @property
+    def scratch(self) -> dict[int, MemoryDesc]:
+        return {slot: each for slot, each in enumerate(self.buffers) if slot not in self.arguments}
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        return [self.packing, *self.launches] if self.packing else self.launches
 
     @property
     def is_wide(self) -> bool:
@@ -73,14 +87,26 @@ class Schedule:
 
     @property
     def scratch_bytes(self) -> int:
-        return sum(each.nbytes for each in self.buffers[self.arguments :])
+        return sum(each.nbytes for each in self.scratch.values())
+
+
+@cache
+def _sealed(kind: Any) -> Any:
+    """A record's class with one more field, for a constant.
+
+    Triton 3.6 notes a record's type as it fills in each constant. Unless one comes last, the type
+    lacks those of nested records, and inside a loop they turn into None.
+    """
+    return namedtuple(kind.__name__, (*kind._fields, "seal"))
 
 
 def _mapped(record: Any, change: Callable[[Any, tuple[int, ...]], Any], *path: int) -> Any:
     if not isinstance(record, tuple):
         return change(record, path)
-    fields = [_mapped(field, change, *path, index) for index, field in enumerate(record)]
-    return type(record)(*fields) if hasattr(record, "_fields") else tuple(fields)
+    is_named = hasattr(record, "_fields")
+    fields = (*record, 0) if is_named else record
+    changed = [_mapped(field, change, *path, index) for index, field in enumerate(fields)]
+    return _sealed(type(record))(*changed) if is_named else tuple(changed)
 
 
 def _is_run_time(value: Any) -> bool:
@@ -128,35 +154,42 @@ def _compiled(
     return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options)
 
 
+def _has_finished(device: torch.device) -> bool:
+    """Waits for the stream, so that others may read what it wrote. A graph's capture cannot."""
+    if device.type == "cuda":
+        if torch.cuda.is_current_stream_capturing():
+            return False
+        torch.cuda.current_stream().synchronize()
+    return True
+
+
 class Program:
     """Runs a schedule on the current device and stream. Any number of threads may do so at once."""
 
     def __init__(self, schedule: Schedule, gpu: Gpu) -> None:
         self._schedule, self._gpu = schedule, gpu
-        self._launches = [*filter(None, [schedule.packing]), *schedule.launches]
-        self._scratch = [
-            (each.size, getattr(torch, storage_type(each.dtype)))
-            for each in schedule.buffers[schedule.arguments :]
-        ]
+        self._launches, self._slots = schedule.all_launches, range(len(schedule.buffers))
+        self._types = [getattr(torch, storage_type(each.dtype)) for each in schedule.buffers]
+        self._scratch = [(slot, each.size) for slot, each in schedule.scratch.items()]
+        packing = schedule.packing
+        self._packing = packing and (packing.plan.src, schedule.buffers[schedule.packed_slot])
         self._runners: dict[bool, list[tuple[Any, Any]]] = {}  # by alignment
 
     def run(self, tensors: Sequence[torch.Tensor], kept: dict[Any, Any] | None = None) -> None:
         """Packed weights are taken from `kept`, or left there, if it is given."""
-        device, packing, slot = tensors[0].device, self._schedule.packing, self._schedule.packed_slot
-        key = kept is not None and packing and (packing.plan.src, self._schedule.buffers[slot])
-        packed = kept.get(key) if kept else None
-        buffers = [*tensors]
-        for size, dtype in self._scratch:
-            is_kept = packed is not None and len(buffers) == slot
-            buffers.append(packed if is_kept else torch.empty(size, dtype=dtype, device=device))
+        device, packed_slot = tensors[0].device, self._schedule.packed_slot
+        buffers = dict(zip(self._schedule.arguments, tensors))
+        if is_packed := kept is not None and self._packing in kept:
+            buffers[packed_slot] = kept[self._packing]
+        for slot, size in self._scratch:
+            if slot not in buffers:
+                buffers[slot] = torch.empty(size, dtype=self._types[slot], device=device)
         if self._gpu is INTERPRETER:
-            self._interpret(buffers, packed is not None)
+            self._interpret([buffers[slot] for slot in self._slots], is_packed)
         else:
-            self._launch(tuple([each.data_ptr() for each in buffers]), packed is not None)
-        if kept is not None and key and packed is None:
-            if device.type == "cuda":  # Later calls may be on other streams.
-                torch.cuda.current_stream().synchronize()
-            kept[key] = buffers[slot]
+            self._launch(tuple([buffers[slot].data_ptr() for slot in self._slots]), is_packed)
+        if kept is not None and self._packing and not is_packed and _has_finished(device):
+            kept.setdefault(self._packing, buffers[packed_slot])
 
     def _launch(self, pointers: tuple[int, ...], first: int) -> None:
         aligned = gcd(*pointers) % _VECTOR_BYTES == 0
@@ -172,8 +205,7 @@ class Program:
             runner(pointers, plan, None)
 
     def _interpret(self, buffers: list[torch.Tensor], first: int) -> None:
-        types = (getattr(torch, storage_type(each.dtype)) for each in self._schedule.buffers)
-        pointers = tuple(each.detach().view(dtype) for each, dtype in zip(buffers, types))
+        pointers = tuple(each.detach().view(dtype) for each, dtype in zip(buffers, self._types))
         index_type = tl.int64 if self._schedule.is_wide else tl.int32
         for launch in self._launches[first:]:
             launch.kernel[(launch.programs,)](pointers, _mapped(launch.plan, _argument), index_type)

@@ -1,7 +1,5 @@
 """The kernel of `staging.py`, and the cutting of an f32 into pieces that tensor cores take."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
@@ -9,12 +7,12 @@ from nbdnn.gpu.indexing_kernel import address, read, span, unravel
 
 
 @triton.jit
-def cut(value: tl.tensor, dtype: tl.constexpr, count: tl.constexpr) -> Any:
+def cut(value: tl.tensor, dtype: tl.constexpr, count: tl.constexpr) -> tl.tuple:
     """Pieces that add up to `value`, largest first. Only the first means anything if not finite.
 
     All but the last are truncated, as rounding up could overflow.
     """
-    pieces: Any = ()
+    pieces: tl.tuple = ()
     if count > 1:
         value += 0.0  # This quiets a NaN, which truncation might otherwise make infinite.
     for _ in tl.static_range(count - 1):
@@ -26,7 +24,7 @@ def cut(value: tl.tensor, dtype: tl.constexpr, count: tl.constexpr) -> Any:
 
 
 @triton.jit
-def _place(plan: Any, item: tl.tensor, transposed: tl.constexpr) -> Any:
+def _place(plan: tl.tuple, item: tl.tensor, transposed: tl.constexpr) -> tl.tuple:
     across: tl.constexpr = (plan.groups * plan.padded + plan.columns - 1) // plan.columns
     pixel = span(item // across, plan.rows, transposed)
     column = span(item % across, plan.columns, not transposed)
@@ -36,7 +34,7 @@ def _place(plan: Any, item: tl.tensor, transposed: tl.constexpr) -> Any:
 
 
 @triton.jit
-def staging_kernel(pointers: Any, plan: Any, index_type: tl.constexpr) -> None:
+def staging_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     item = tl.program_id(0).to(index_type)
     # Threads run along a tile's last axis, which must be the one that is close together.
     index, live = _place(plan, item, plan.transposes)

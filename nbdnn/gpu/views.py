@@ -78,10 +78,6 @@ def geometry_of(data: Factor, oc: int, axes: Sequence[Axis], mode: str) -> Geome
     return Geometry(*sizes, windows(axes, mode), prod(kernel), groups, ic, oc)
 
 
-def padding_mode(desc: ConvDesc) -> str:
-    return getattr(desc.problem, "padding_mode", "zeros")
-
-
 def check(desc: ConvDesc) -> None:
     """What no GPU kernel takes."""
     check_types(desc.arguments)
@@ -91,8 +87,6 @@ def check(desc: ConvDesc) -> None:
         check_no_attributes(desc)
     elif product_type(*(each.desc.dtype for each in factors_of(desc))) == "s64":
         raise Skip("multiplies no integers of over 8 bits by integers on a GPU")
-    if desc.direction == "backward_data" and padding_mode(desc) != "zeros":
-        raise Skip(f"needs padding_mode 'zeros' in this direction, got {padding_mode(desc)!r}")
 
 
 def schedule_for(desc: ConvDesc) -> Schedule:
@@ -180,7 +174,7 @@ def forwards(desc: ConvDesc, data: Factor, weights: Factor, sums: str) -> Iterat
             for name, each in tensors.items():
                 if each.shape[2 + axis] > 1:
                     tensors[name] = each.sliced(2 + axis, outputs)
-        mode, read = padding_mode(desc), data
+        mode, read = desc.problem.padding_mode, data
         is_empty = any(not axis.src or (axis.misses_src and mode == "zeros") for axis in axes)
         if flat := collapsed(axes, [data.desc, *tensors.values()], desc.problem.mb):
             axes, read, tensors = [], data._replace(desc=flat[0]), dict(zip(tensors, flat[1:]))
@@ -200,4 +194,4 @@ def gradient(desc: ConvDesc, src: Factor, diff_dst: Factor) -> tuple[Factor, Fac
     axes = desc.problem.axes
     if flat := collapsed(axes, [src.desc, diff_dst.desc], desc.problem.mb):
         axes, src, diff_dst = (), src._replace(desc=flat[0]), diff_dst._replace(desc=flat[1])
-    return src, diff_dst, geometry_of(src, diff_dst.desc.shape[2], axes, padding_mode(desc))
+    return src, diff_dst, geometry_of(src, diff_dst.desc.shape[2], axes, desc.problem.padding_mode)
