@@ -32,7 +32,7 @@ def _comparison(relation: str, value: Tile, other: Tile) -> Tile:
 
 
 # Each takes the value so far, then its link's operands, and then its numbers.
-_COMBINATIONS: dict[str, Callable[..., Tile]] = {
+COMBINATIONS: dict[str, Callable[..., Tile]] = {
     "add": operator.add,
     "sub": operator.sub,
     "compensate": operator.sub,
@@ -105,7 +105,7 @@ def _emit_chain(
             )
             words = (Pointer((table + slot).value, spec.working) for slot in op.numbers)
             numbers = (Tile.full(replace(shape, vectors=1), word.constant(0)) for word in words)
-            emit = _COMBINATIONS.get(op.kind) or FORMULAS[op.kind]
+            emit = COMBINATIONS.get(op.kind) or FORMULAS[op.kind]
             value = emit(_widened(value, shape.dtype), *operands, *numbers)
         return _widened(value, spec.working)
 

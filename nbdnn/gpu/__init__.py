@@ -4,7 +4,7 @@ from functools import partial
 
 from nbdnn.dispatch.offer import Implementation
 from nbdnn.dispatch.registry import declare
-from nbdnn.gpu import direct, eltwise, folding, gemm
+from nbdnn.gpu import col2im, direct, eltwise, folding, gemm
 from nbdnn.gpu.engine import LIST_PREFIX
 
 _CONVOLUTIONS: dict[str, Implementation] = {
@@ -12,15 +12,16 @@ _CONVOLUTIONS: dict[str, Implementation] = {
     "depthwise": partial(direct.offer, True),
     "generic": partial(direct.offer, False),
 }
+_OF_DATA = _CONVOLUTIONS | {"col2im": col2im.offer}
 
-for _direction in ("forward", "backward_data", "backward_weights"):
-    declare(f"{LIST_PREFIX}convolution_{_direction}", _CONVOLUTIONS)
 # The kernels follow a padding mode as they read src, but not as they write its gradient.
 for _direction in ("forward", "backward_weights"):
+    declare(f"{LIST_PREFIX}convolution_{_direction}", _CONVOLUTIONS)
     declare(f"{LIST_PREFIX}padded_convolution_{_direction}", _CONVOLUTIONS)
+declare(f"{LIST_PREFIX}convolution_backward_data", _OF_DATA)
 declare(
     f"{LIST_PREFIX}padded_convolution_backward_data",
-    {name: partial(folding.offer, inner) for name, inner in _CONVOLUTIONS.items()},
+    {name: partial(folding.offer, inner) for name, inner in _OF_DATA.items()},
 )
 for _direction in ("forward", "backward"):
     declare(f"{LIST_PREFIX}eltwise_{_direction}", {"vector": eltwise.offer})

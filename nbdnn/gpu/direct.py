@@ -19,7 +19,7 @@ from nbdnn.gpu.direct_kernel import data_kernel, weights_kernel
 from nbdnn.gpu.engine import Gpu, gpu_of
 from nbdnn.gpu.formulas import storage_type
 from nbdnn.gpu.partials import Partials, add_reduction, reserve_partials
-from nbdnn.gpu.program import Launch, Schedule, Size
+from nbdnn.gpu.program import Launch, Schedule, Size, offer_of
 from nbdnn.gpu.records import Source, Store
 from nbdnn.gpu.staging import staged
 from nbdnn.gpu.tiles import power_of_two
@@ -57,7 +57,7 @@ class WeightsPlan(NamedTuple):
     steps: Size  # in each split
 
 
-def tile_of(sizes: Geometry, is_planar: bool) -> tuple[int, int, bool]:
+def _tile(sizes: Geometry, is_planar: bool) -> tuple[int, int, bool]:
     columns = power_of_two(sizes.groups * sizes.oc, 1, 4 if is_planar else 64)
     return _TILE_ELEMENTS // columns, columns, is_planar
 
@@ -74,7 +74,7 @@ def _sum_type(desc: ConvDesc, terms: int) -> str:
 
 def data_launch(forward: Forward, sums: str, unrolled: int) -> Launch:
     sizes = forward.geometry
-    tile = tile_of(sizes, forward.writes_planes)
+    tile = _tile(sizes, forward.writes_planes)
     loop = _loop((forward.data, forward.weights), sums, tile, unrolled)
     plan = DataPlan(loop, sizes, 0 if forward.is_empty else sizes.taps * sizes.ic, forward.store)
     across = ceil_div(sizes.groups * sizes.oc, loop.columns)
@@ -96,7 +96,7 @@ def _data_schedule(desc: ConvDesc, is_depthwise: bool) -> Schedule:
 def _weights_schedule(desc: ConvDesc, is_depthwise: bool, gpu: Gpu) -> Schedule:
     schedule = views.schedule_for(desc)
     src, diff_dst, sizes = views.gradient(desc, *views.factors_of(desc))
-    rows, columns, swapped = tile_of(sizes, views.factors_of(desc)[1].is_planar)
+    rows, columns, swapped = _tile(sizes, views.factors_of(desc)[1].is_planar)
     held = 1
     if is_depthwise:
         held = max(n for n in range(1, _MOST_HELD_TAPS + 1) if sizes.taps % n == 0)
@@ -123,9 +123,9 @@ def offer(is_depthwise: bool, desc: ConvDesc, engine: Engine) -> Offer:
             raise Skip("needs elements in src and dst")
         cycles = problem.operations() / 64 / gpu.processors  # Loads allow 32 products a cycle.
 
-    def schedule() -> Any:
+    def schedule() -> Schedule:
         if desc.direction == "backward_weights":
             return _weights_schedule(desc, is_depthwise, gpu)
         return _data_schedule(desc, is_depthwise)
 
-    return Offer(desc, cycles, schedule=schedule)
+    return offer_of(desc, cycles, schedule)

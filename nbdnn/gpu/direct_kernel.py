@@ -34,10 +34,17 @@ def _term(
 
 
 @triton.jit
-def data_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
+def data_tile(plan: tl.tuple, index_type: tl.constexpr) -> tl.tuple:
+    """This program's outputs and channels, and which of the tile and of the channels exist."""
     row, channel, channels = _columns(plan, tl.program_id(0).to(index_type))
     pixel = span(row, plan.loop.rows, plan.loop.swapped)
     outputs, live = unravel(pixel, plan.geometry.outputs), (pixel < plan.geometry.pixels) & channels
+    return outputs, channel, live, channels
+
+
+@triton.jit
+def data_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
+    outputs, channel, live, channels = data_tile(plan, index_type)
     sums = tl.zeros(live.shape, plan.loop.sum_type)
     for first in range(0, plan.terms, plan.loop.taps):
         for each in tl.static_range(plan.loop.taps):

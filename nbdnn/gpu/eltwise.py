@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import triton
 import triton.language as tl
@@ -13,20 +13,19 @@ from nbdnn.dispatch.offer import Offer
 from nbdnn.eltwise.desc import EltwiseDesc, map_of
 from nbdnn.gpu.engine import gpu_of
 from nbdnn.gpu.indexing_kernel import finish, load, unravel
-from nbdnn.gpu.program import Launch, Pitch, Schedule
+from nbdnn.gpu.program import Launch, Pitch, Schedule, offer_of
 from nbdnn.gpu.records import Placed, Radix, Store, View, check_types, store_of, varying
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div
 from nbdnn.runtime.program import Engine
 
 _BLOCK = 1024
-_BYTES_PER_CYCLE = 12  # of main memory, for each processor
 
 
 class EltwisePlan(NamedTuple):
     src: View
     store: Store
-    count: Pitch
+    elements: Pitch
     radices: tuple[Radix, ...]
     block: int
 
@@ -34,7 +33,7 @@ class EltwisePlan(NamedTuple):
 @triton.jit
 def eltwise_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     element = tl.program_id(0).to(index_type) * plan.block + tl.arange(0, plan.block)
-    index, live = unravel(element, plan.radices), element < plan.count
+    index, live = unravel(element, plan.radices), element < plan.elements
     finish(pointers, plan.store, load(pointers, plan.src, index, live), index, live, live)
 
 
@@ -69,5 +68,4 @@ def _schedule(desc: EltwiseDesc) -> Schedule:
 def offer(desc: EltwiseDesc, engine: Engine) -> Offer:
     check_types(desc.arguments)
     moved = sum(each.nbytes for each in desc.arguments.values())
-    schedule: Any = lambda: _schedule(desc)  # noqa: E731
-    return Offer(desc, moved / _BYTES_PER_CYCLE / gpu_of(engine).processors, schedule=schedule)
+    return offer_of(desc, gpu_of(engine).cycles_to_move(moved), lambda: _schedule(desc))

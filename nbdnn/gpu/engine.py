@@ -11,16 +11,20 @@ from nbdnn.api.devices import LEAST_CAPABILITY
 from nbdnn.runtime.program import Engine
 
 LIST_PREFIX = "gpu_"
+_BYTES_PER_CYCLE = 12  # of main memory, for each processor
 
 
 class Gpu(NamedTuple):
     """All that planning and compiling know about a device."""
 
     name: str
-    index: int
+    ordinal: int  # A compiled kernel is loaded on one device.
     capability: int
     processors: int
     shared_bytes: int
+
+    def cycles_to_move(self, nbytes: int) -> float:
+        return nbytes / _BYTES_PER_CYCLE / self.processors
 
 
 # Triton's interpreter runs on host memory. It gets an H100's plans.
@@ -42,7 +46,7 @@ def gpu_of(engine: Engine) -> Gpu:
 def engine_of(device: torch.device) -> GpuEngine:
     gpu: Any = INTERPRETER
     if device.type == "cuda":
-        found = torch.cuda.get_device_properties(device)
+        found: Any = torch.cuda.get_device_properties(device)
         capability = 10 * found.major + found.minor
         if found.major < LEAST_CAPABILITY or not torch.version.cuda:
             raise ValueError(

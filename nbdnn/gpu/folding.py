@@ -17,7 +17,7 @@ from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import check_no_attributes
 from nbdnn.dispatch.offer import Implementation, Offer
 from nbdnn.gpu.indexing_kernel import finish, folded, load, unravel
-from nbdnn.gpu.program import Launch, Schedule, Size
+from nbdnn.gpu.program import Launch, Schedule, Size, offer_of
 from nbdnn.gpu.records import Placed, Radix, Store, View, Window, store_of, varying, windows
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -30,7 +30,7 @@ _BLOCK = 512
 class FoldingPlan(NamedTuple):
     copy: View
     store: Store
-    count: Size
+    elements: Size
     radices: tuple[Radix, ...]  # in the order of memory
     digits: tuple[int, ...]  # which of those each axis has
     windows: tuple[Window, ...]
@@ -42,7 +42,7 @@ class FoldingPlan(NamedTuple):
 @triton.jit
 def folding_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
     element = tl.program_id(0).to(index_type) * plan.block + tl.arange(0, plan.block)
-    digits, live = unravel(element, plan.radices), element < plan.count
+    digits, live = unravel(element, plan.radices), element < plan.elements
     index: tl.tuple = ()
     for axis in tl.static_range(len(plan.digits)):
         index = index + (digits[plan.digits[axis]],)
@@ -87,8 +87,4 @@ def offer(implementation: Implementation, desc: ConvDesc, engine: Engine) -> Off
     # Wide, so that results are narrowed only once, and integer folds cannot overflow.
     copy = MemoryDesc(problem.src_shape, sums if is_float(sums) else "f64", desc.src.tag)
     inner: Any = implementation(desc.replace(problem=problem, src=copy), engine)
-
-    def schedule() -> Any:
-        return _add_folding(inner.schedule(), desc, copy)
-
-    return Offer(desc, inner.cycles, schedule=schedule)
+    return offer_of(desc, inner.cycles, lambda: _add_folding(inner.schedule(), desc, copy))

@@ -20,7 +20,7 @@ import triton
 import triton.language as tl
 
 from nbdnn.eltwise.activations import FORMULAS
-from nbdnn.eltwise.epilogue import _COMBINATIONS
+from nbdnn.eltwise.epilogue import COMBINATIONS
 from nbdnn.layouts.dtypes import itemsize, numpy_type
 from nbdnn.simd.conversion import emit_conversion
 from nbdnn.simd.shape import Shape
@@ -250,7 +250,7 @@ def chain(given: str, steps: tuple[Step, ...], working: str, dst: str) -> Any:
                 word = f"tl.cast(numbers[{numbers}], tl.int{8 * itemsize(working)})"
                 tiles.append(writer.tile(_reinterpreted(word, working), working))
                 numbers += 1
-            value = (_COMBINATIONS.get(step.kind) or FORMULAS[step.kind])(value, *tiles)
+            value = (COMBINATIONS.get(step.kind) or FORMULAS[step.kind])(value, *tiles)
         return _stored(value, dst)
 
     return _function("chain", "x, operands, numbers", emit)

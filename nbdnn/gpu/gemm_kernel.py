@@ -1,7 +1,7 @@
 """The kernels of `gemm.py`.
 
-data:     dst[pixel, oc]         = Σ over (tap, ic): src[pixel at tap, ic] · weights[oc, ic, tap]
-weights:  partial[(tap, ic), oc] = Σ over a split's pixels: src[pixel at tap, ic] · diff_dst[pixel, oc]
+dst[pixel, oc]         = Σ over (tap, ic): src[pixel at tap, ic] · weights[oc, ic, tap]
+partial[(tap, ic), oc] = Σ over a split's pixels: src[pixel at tap, ic] · diff_dst[pixel, oc]
 """
 
 import triton
@@ -19,10 +19,10 @@ def _fetch(
     start = address(pointers, factor.view, index, live)
     if factor.stored:
         pieces: tl.tuple = ()
-        for piece in tl.static_range(factor.count):
+        for piece in tl.static_range(factor.number):
             pieces = pieces + (tl.load(start + piece * factor.pitch, live, 0.0),)
     else:
-        pieces = cut(tl.load(start, live, 0.0), dtype, factor.count)
+        pieces = cut(tl.load(start, live, 0.0), dtype, factor.number)
     return pieces
 
 
@@ -63,7 +63,7 @@ def _chunk(
             leading, rest = _add_products(second, first, leading, rest)
         else:
             leading, rest = _add_products(first, second, leading, rest)
-    if plan.product.first.count + plan.product.second.count > 2:
+    if plan.product.first.number + plan.product.second.number > 2:
         leading = tl.where(tl.abs(leading) < float("inf"), leading + rest, leading)
     return leading.to(plan.product.sum_type)
 

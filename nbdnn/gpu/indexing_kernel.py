@@ -75,11 +75,16 @@ def inputs_at(outputs: tl.tuple, taps: tl.tuple, live: tl.tensor, windows: tl.tu
 
 
 @triton.jit
-def address(pointers: tl.tuple, view: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
+def offsets(view: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
     offset = tl.zeros(live.shape, tl.int32)
     for each in tl.static_range(len(view.axes)):
         offset += index[view.axes[each]] * view.strides[each]
-    return pointers[view.slot] + view.offset + offset
+    return view.offset + offset
+
+
+@triton.jit
+def address(pointers: tl.tuple, view: tl.tuple, index: tl.tuple, live: tl.tensor) -> tl.tensor:
+    return pointers[view.slot] + offsets(view, index, live)
 
 
 @triton.jit

@@ -1,4 +1,4 @@
-"""The weights' gradient as partial sums, one for each split of the pixels, added in a fixed order."""
+"""The weights' gradient as partial sums, one for each split of the pixels, added in order."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from collections import namedtuple
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from math import gcd, prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import triton
@@ -20,6 +20,7 @@ import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
+from nbdnn.dispatch.offer import Offer
 from nbdnn.gpu.engine import INTERPRETER, Gpu
 from nbdnn.gpu.formulas import storage_type
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -46,6 +47,7 @@ class Launch(NamedTuple):
     programs: int
     warps: int = 4
     stages: int = 1
+    registers: int | None = None  # the most for each thread
 
 
 class Schedule:
@@ -88,6 +90,11 @@ class Schedule:
     @property
     def scratch_bytes(self) -> int:
         return sum(each.nbytes for each in self.scratch.values())
+
+
+def offer_of(desc: Any, cycles: float, schedule: Callable[[], Schedule]) -> Offer:
+    """Dispatch asks of a schedule only its `threads` and `scratch_bytes`, which these have too."""
+    return Offer(desc, cycles, schedule=cast(Any, schedule))
 
 
 @cache
@@ -139,18 +146,19 @@ def compiled(launch: Launch, schedule: Schedule, gpu: Gpu, aligned: bool = True)
     types = tuple("*" + name.replace("int", "i") for name in pointers)
     signature = types, _mapped(launch.plan, declared, 1), "constexpr"
     known = tuple(constants.items()), tuple(divisors.items())
-    return _compiled(launch.kernel, signature, *known, launch.warps, launch.stages, gpu)
+    limits = launch.warps, launch.stages, launch.registers
+    return _compiled(launch.kernel, signature, *known, limits, gpu)
 
 
 @cache
 def _compiled(
-    kernel: Any, signature: Any, constants: Any, divisors: Any, warps: int, stages: int, gpu: Gpu
+    kernel: Any, signature: Any, constants: Any, divisors: Any, limits: Any, gpu: Gpu
 ) -> Any:
     attributes = {path: [["tt.divisibility", divisor]] for path, divisor in divisors}
     source = ASTSource(kernel, dict(zip(kernel.arg_names, signature)), dict(constants), attributes)
     # The formulas say where they fuse, and they keep subnormals.
     exact = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
-    options = {"num_warps": warps, "num_stages": stages, **exact}
+    options = dict(zip(("num_warps", "num_stages", "maxnreg"), limits)) | exact
     return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options)
 
 

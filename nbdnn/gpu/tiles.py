@@ -10,6 +10,10 @@ from nbdnn.gpu.engine import Gpu
 from nbdnn.layouts.dtypes import itemsize
 from nbdnn.layouts.window import ceil_div
 
+_REGISTERS = 65536  # of a processor
+_LONGEST_SPLIT = 1 << 15  # in terms
+_STEPS_AROUND = 8  # what it costs to start a program, and to store and add up its partial sums
+
 
 class Split(NamedTuple):
     """An f32 is cut into `pieces` of `dtype`, and piece i meets piece j where i + j < pieces.
@@ -49,7 +53,16 @@ class Tile(NamedTuple):
     swapped: bool  # computes Cᵀ = Bᵀ · Aᵀ
     splits_ahead: bool  # cuts the left factor in a pass of its own, as the right one always is
     chunk: int  # the most terms that tensor cores add up in a row
-    occupancy: int  # programs for each processor that a split of the sum aims at
+    occupancy: int  # programs for each processor that registers leave room for
+
+    @property
+    def registers(self) -> int:
+        """The most for each thread."""
+        return min(255, _REGISTERS // (32 * self.warps * self.occupancy) // 8 * 8)
+
+    def cuts_late(self, is_first: bool) -> bool:
+        """Only the left factor of a product can come from registers."""
+        return is_first != self.swapped and not self.splits_ahead
 
 
 def power_of_two(size: int, least: int, most: int) -> int:
@@ -62,12 +75,13 @@ def _chunk(desc: ConvDesc) -> int:
     if desc.arithmetic.sums == "s32":
         return 256  # 256 · 255² < 2²⁴, so these sums are exact.
     is_exact = itemsize(desc.arguments[desc.outputs[0]].dtype) >= 4
-    return 512 if is_exact and desc.attributes.fpmath == "strict" else 1 << 15
+    return 512 if is_exact and desc.attributes.fpmath == "strict" else _LONGEST_SPLIT
 
 
 def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
     chunk, for_weights = _chunk(desc), desc.direction == "backward_weights"
-    is_heavy = split.pieces > 1 or gemm.k > chunk  # It holds two or three sets of sums.
+    terms = min(gemm.k, _LONGEST_SPLIT) if for_weights else gemm.k
+    is_heavy = split.pieces > 1 or terms > chunk  # It holds two or three sets of sums.
     depth = power_of_two(gemm.k, 16, 32 if split.pieces > 1 or split.dtype == "f32" else 64)
     # The right factor is cut in a pass of its own, so that is the smaller one.
     swapped = for_weights and gemm.n > gemm.m
@@ -83,8 +97,19 @@ def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
     step_bytes = depth * (tall * (4 if split.pieces > 1 else 2) + wide * split.pieces * 2)
     step_bytes *= itemsize(split.dtype) // 2
     # Without several sets of sums, registers leave room for two programs on a processor.
-    occupancy = 1 if is_heavy and warps == 8 and wide == 128 else 2
+    occupancy = 1 if is_heavy and warps == 8 and wide >= 64 else 2
     room = (gpu.shared_bytes // occupancy - 4096) // step_bytes
     stages = max(1, min(4, room, ceil_div(gemm.k, depth) + 1))
     rows, columns = (wide, tall) if swapped else (tall, wide)
     return Tile(rows, columns, depth, warps, stages, swapped, False, chunk, occupancy)
+
+
+def splits_for(tile: Tile, programs: int, steps: int, gpu: Gpu) -> int:
+    """Into how many parts a sum is split, each with its own `programs`, so that waves are full."""
+    wave, least = tile.occupancy * gpu.processors, ceil_div(steps * tile.depth, _LONGEST_SPLIT)
+
+    def cost(splits: int) -> int:
+        return ceil_div(splits * programs, wave) * (ceil_div(steps, splits) + _STEPS_AROUND)
+
+    first = ceil_div(least * programs, wave)
+    return min((max(least, n * wave // programs) for n in range(first, first + 4)), key=cost)

@@ -1,7 +1,7 @@
 """A request as the GPU's kernels see it: two factors, and forward problems over them.
 
-Both factors have the axes (outer, group, channel, *spatial). For the weights, `outer` is the channel
-that is written and `channel` the one that is summed over, in either direction of the data.
+Both factors have the axes (outer, group, channel, *spatial). For the weights, `outer` is the
+channel that is written and `channel` the one that is summed over, in either direction of the data.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from nbdnn.conv.backward_data import phases
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import check_no_attributes, epilogue_of, grouped_weights
 from nbdnn.dispatch.offer import Skip
-from nbdnn.eltwise.chain import OLD
+from nbdnn.eltwise.chain import OLD, Link
 from nbdnn.gpu import formulas
 from nbdnn.gpu.program import Schedule, Size
 from nbdnn.gpu.records import (
@@ -174,19 +174,34 @@ def forwards(desc: ConvDesc, data: Factor, weights: Factor, sums: str) -> Iterat
             for name, each in tensors.items():
                 if each.shape[2 + axis] > 1:
                     tensors[name] = each.sliced(2 + axis, outputs)
-        mode, read = desc.problem.padding_mode, data
-        is_empty = any(not axis.src or (axis.misses_src and mode == "zeros") for axis in axes)
-        if flat := collapsed(axes, [data.desc, *tensors.values()], desc.problem.mb):
-            axes, read, tensors = [], data._replace(desc=flat[0]), dict(zip(tensors, flat[1:]))
         operands = {name: Placed(slots[name], each) for name, each in tensors.items()}
-        yield Forward(
-            read,
-            weights._replace(desc=taps),
-            geometry_of(read, taps.shape[0], axes, mode),
-            store_of(operands[OLD], sums, epilogue.links, epilogue.working, operands),
-            is_empty,
-            Factor(2, _grouped(tensors[OLD], 1)).is_planar,
-        )
+        finishing = sums, epilogue.links, epilogue.working
+        factors = data, weights._replace(desc=taps)
+        yield forward_of(*factors, axes, desc.problem.padding_mode, operands, finishing)
+
+
+def forward_of(
+    data: Factor,
+    weights: Factor,
+    axes: Sequence[Axis],
+    mode: str,
+    operands: dict[str, Placed],
+    finishing: tuple[str, Sequence[Link], str],
+) -> Forward:
+    """`operands` has dst as `OLD`. `finishing` is the sums' type, the links and their type."""
+    is_empty = any(not axis.src or (axis.misses_src and mode == "zeros") for axis in axes)
+    tensors = data.desc, *(each.desc for each in operands.values())
+    if flat := collapsed(axes, tensors, data.desc.shape[0]):
+        axes, data = [], data._replace(desc=flat[0])
+        operands = {n: Placed(was.slot, now) for (n, was), now in zip(operands.items(), flat[1:])}
+    return Forward(
+        data,
+        weights,
+        geometry_of(data, weights.desc.shape[0], axes, mode),
+        store_of(operands[OLD], *finishing, operands),
+        is_empty,
+        Factor(2, _grouped(operands[OLD].desc, 1)).is_planar,
+    )
 
 
 def gradient(desc: ConvDesc, src: Factor, diff_dst: Factor) -> tuple[Factor, Factor, Geometry]:
