@@ -16,7 +16,7 @@ from nbdnn.torch.tensors import (
     computed,
     is_channels_last,
     new_tensor,
-    pytorchs_threads,
+    threads_for,
 )
 from nbdnn.torch.window import SCHEMA, Window
 
@@ -67,7 +67,7 @@ def backward_weights(
         if window.output_padding
         else plain.convolution_backward_weights
     )
-    with pytorchs_threads:
+    with threads_for(src):
         weights, bias = function(as_array(src), as_array(diff_dst), shape, **window.keywords)
     return as_tensor(weights), as_tensor(bias)
 

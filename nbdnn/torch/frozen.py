@@ -86,6 +86,9 @@ class Frozen(nn.Module):
             if isinstance(vars(module).get("forward"), _GraphForward):
                 del module.forward
         live.convert_layers(self.model)
+        if live.is_on_gpu(self.model):  # Fused graphs pass NumPy arrays.
+            self.report = live.live_report(self.model)
+            return
         self.report = Report()
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             _freeze_parts(self.model, "", live.layers_of(self.model), self.report)
@@ -117,7 +120,8 @@ def freeze(model: nn.Module) -> Frozen:
     """A snapshot of the model in eval mode, for any input size. The model is left alone.
 
     Batch norms are folded, activations and additions fused, and weights packed. A warning names any
-    convolution that stays with PyTorch, and `explain` lists every layer.
+    convolution that stays with PyTorch, and `explain` lists every layer. On a GPU nothing is
+    folded or fused: the copy runs as `accelerate` would have it.
     """
     live.check_model(model)
     frozen = Frozen(model.model if isinstance(model, Frozen) else model)

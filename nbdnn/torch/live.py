@@ -6,12 +6,14 @@ No weight is copied or cached, so none can be stale.
 from __future__ import annotations
 
 from functools import cache
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
+from nbdnn.api.devices import LEAST_CAPABILITY
 from nbdnn.layouts.arrays import class_name
 from nbdnn.torch import pooling_ops
 from nbdnn.torch.functional import convolve
@@ -19,9 +21,16 @@ from nbdnn.torch.report import NO_PRIMITIVE, Report
 from nbdnn.torch.tensors import FLOATS
 
 Model = TypeVar("Model", bound=nn.Module)
+_HAS_GPU_ENGINE = bool(torch.version.cuda and find_spec("triton"))
 
 
-def is_ordinary(tensor: Any) -> bool:
+def _is_on_usable_gpu(tensor: Tensor) -> bool:
+    if not (tensor.is_cuda and _HAS_GPU_ENGINE):
+        return False
+    return torch.cuda.get_device_properties(tensor.device).major >= LEAST_CAPABILITY
+
+
+def is_ordinary(tensor: Any, or_gpu: bool = False) -> bool:
     """A dense float tensor on the CPU, outside the transforms that know only PyTorch's own ops."""
     if type(tensor) not in (Tensor, nn.Parameter) and not (
         isinstance(tensor, Tensor) and torch.compiler.is_compiling()
@@ -33,7 +42,8 @@ def is_ordinary(tensor: Any) -> bool:
         or torch.autograd.forward_ad._current_level >= 0
     )
     dense = tensor.layout is torch.strided and not tensor.is_nested
-    return tensor.is_cpu and tensor.dtype in FLOATS and dense and not transformed
+    placed = tensor.is_cpu or (or_gpu and _is_on_usable_gpu(tensor))
+    return placed and tensor.dtype in FLOATS and dense and not transformed
 
 
 class Accelerated:
@@ -43,7 +53,7 @@ class Accelerated:
 
 class _Convolution(Accelerated):
     def _conv_forward(self: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not (is_ordinary(input) and is_ordinary(weight)):
+        if not (is_ordinary(input, or_gpu=True) and is_ordinary(weight, or_gpu=True)):
             return super()._conv_forward(input, weight, bias)  # type: ignore[misc]
         window = self.stride, self.padding, self.dilation, self.groups, None, self.padding_mode
         return convolve(len(self.kernel_size), input, weight, bias, *window)
@@ -51,7 +61,9 @@ class _Convolution(Accelerated):
 
 class _Transposed(Accelerated):
     def forward(self: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if not (is_ordinary(input) and is_ordinary(weight := self.weight)):
+        if not (
+            is_ordinary(input, or_gpu=True) and is_ordinary(weight := self.weight, or_gpu=True)
+        ):
             return super().forward(input, output_size)  # type: ignore[misc]
         rank = len(self.kernel_size)
         extra = self._output_padding(
@@ -125,7 +137,8 @@ def obstacle(layer: nn.Module) -> str | None:
     if "forward" in vars(layer):
         return "its forward has been replaced"
     for weight in layer.parameters():
-        if weight.dtype not in FLOATS or not (weight.is_cpu or weight.is_meta):
+        placed = weight.is_cpu or weight.is_meta or _is_on_usable_gpu(weight)
+        if weight.dtype not in FLOATS or not placed:
             return f"its weights are {weight.dtype} on {weight.device}"
     return _pooling_obstacle(layer)
 
@@ -140,11 +153,18 @@ def layers_of(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
     }
 
 
+def is_on_gpu(model: nn.Module) -> bool:
+    weights = [*model.parameters()]
+    return bool(weights) and all(weight.is_cuda for weight in weights)
+
+
 def live_report(model: nn.Module) -> Report:
-    report = Report()
+    report, on_gpu = Report(), is_on_gpu(model)
     for name, layer in layers_of(model).items():
         if reason := obstacle(layer):
             report.left[name] = reason
+        elif on_gpu and isinstance(layer, _Pooling):
+            report.left[name] = "nbdnn has no pooling on a GPU"
         elif isinstance(layer, Accelerated):
             report.taken[name] = "live"
         else:

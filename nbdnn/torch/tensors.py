@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -16,6 +17,10 @@ from nbdnn.runtime.loan import HostThreads
 
 FLOATS = {torch.float32: "f32", torch.float64: "f64", torch.bfloat16: "bf16", torch.float16: "f16"}
 pytorchs_threads = HostThreads(torch._C.__file__, torch.get_num_threads)
+
+
+def threads_for(tensor: torch.Tensor) -> AbstractContextManager[None]:
+    return pytorchs_threads if tensor.is_cpu else nullcontext()
 
 
 def as_array(tensor: Any) -> Any:
@@ -73,6 +78,6 @@ def computed(
         out = array_maker(tuple(shape), FLOATS[like.dtype], channels_last)()
     else:
         out = new_tensor(like, shape, channels_last)
-    with pytorchs_threads:
+    with threads_for(like):
         function(*map(as_array, arguments), **keywords, out=as_array(out))
     return as_tensor(out)
