@@ -1,0 +1,49 @@
+"""What Triton makes of the matrix kernels for an H100. This needs no device."""
+
+import re
+import subprocess
+
+import pytest
+import torch
+import triton
+
+import nbdnn
+from nbdnn.gpu.engine import INTERPRETER
+from nbdnn.gpu.program import compiled
+from tests.support.gpu import Pretender
+
+
+def _schedule(direction, dtype, batch=64, size=14):
+    src, weights = (
+        torch.empty(shape, dtype=dtype, memory_format=torch.channels_last).as_subclass(Pretender)
+        for shape in ((batch, 256, size, size), (256, 256, 3, 3))
+    )
+    call = {
+        "forward": (nbdnn.convolution, src, weights),
+        "backward_weights": (nbdnn.convolution_backward_weights, src, src, weights.shape),
+    }[direction]
+    return nbdnn.explain(*call, padding=1).search.best.schedule
+
+
+def _matrix_kernel(schedule):
+    (launch,) = (each for each in schedule.launches if hasattr(each.plan, "product"))
+    return compiled(launch, schedule, INTERPRETER), launch.plan.product.tile
+
+
+@pytest.mark.parametrize("direction", ["forward", "backward_weights"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_tensor_cores_are_fed_by_vector_copies_and_nothing_spills(direction, dtype, tmp_path):
+    kernel, tile = _matrix_kernel(_schedule(direction, dtype))
+    assert "wgmma.mma_async" in kernel.asm["ptx"]
+    assert set(re.findall(r"cp\.async\.c[ag]\.[^;]*?\], (\w+)[,;]", kernel.asm["ptx"])) == {"0x10"}
+    assert "st.global.v4" in kernel.asm["ptx"]
+    assert kernel.metadata.shared * tile.occupancy <= INTERPRETER.shared_bytes
+    (path := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", path]
+    assert " STACK:0 " in subprocess.check_output(command, text=True)
+
+
+def test_another_batch_and_image_size_share_the_kernel():
+    schedules = _schedule("forward", torch.bfloat16), _schedule("forward", torch.bfloat16, 50, 23)
+    first, second = (_matrix_kernel(each)[0] for each in schedules)
+    assert first is second
