@@ -27,7 +27,7 @@ from nbdnn.eltwise.attributes import check_operand_count
 from nbdnn.eltwise.post_ops import Prelu
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.pool.desc import PoolDesc, SamplingDesc, UpsampleDesc
+from nbdnn.pool.desc import RANKS, PoolDesc, SamplingDesc, UpsampleDesc
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine, current_engine
 
@@ -52,7 +52,8 @@ def _spatial_rank(method: Window | Resizing, shape: tuple[int, ...]) -> int:
     """A sequence has an entry for each axis. With one number for all, src must be batched."""
     spelled = method[1] if method[1] is not None else method[2]
     counted = isinstance(spelled, tuple | list) or getattr(spelled, "ndim", None)
-    rank = len(spelled) if counted else len(shape) - 2
+    named = RANKS.get(method.algorithm) if isinstance(method.algorithm, str) else None
+    rank = named or (len(spelled) if counted else len(shape) - 2)
     if not 1 <= rank <= 3 or len(shape) - rank not in (1, 2):
         name = method._fields[1 if spelled is method[1] else 2]
         raise ValueError(

@@ -14,6 +14,7 @@ PerAxis = int | Sequence[int]
 
 # Keeps every position, and so every offset, well within 64 bits.
 _LARGEST = 2**31 - 1
+NDIMAGE = "use nbdnn.ndimage, which has SciPy's flip, centre and borders"
 # NumPy's and SciPy's names.
 _OTHER_NAMES = {
     "constant": "zeros",
@@ -54,7 +55,7 @@ def check_weights(weights_shape: Sequence[int], groups: int) -> None:
     """`weights_shape` is (oc, ic per group, *kernel)."""
     if not 3 <= len(weights_shape) <= 5:
         plain = len(weights_shape) in (1, 2)
-        hint = "; for a plain filter pass weights[None, None] and src[None]" if plain else ""
+        hint = f"; for a plain filter pass weights[None, None] and src[None], or {NDIMAGE}" * plain
         raise ValueError(
             f"weights has shape {weights_shape}; expected (OC, IC/groups, *kernel) "
             f"with 1 to 3 kernel axes{hint}"
@@ -85,6 +86,8 @@ def _check_channels(src_shape: Sequence[int], weights_shape: Sequence[int], grou
         hints.append(f"weights look like HWIO: pass weights.transpose{order}")
     if channels and channels % weights_shape[1] == 0:
         hints.append(f"groups={channels // weights_shape[1]} would fit")
+    if len(weights_shape) == 3 and len(set(weights_shape)) == 1:
+        hints.append(f"these are a plain volume and its filter: {NDIMAGE}")
     raise ValueError(
         f"src has {channels} channels in (N, C, *spatial) = {tuple(src_shape)}; expected "
         f"{expected}, from weights (OC, IC/groups, *kernel) = {tuple(weights_shape)} and "

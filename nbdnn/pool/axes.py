@@ -73,7 +73,8 @@ def resizing_taps(
     """As in PyTorch, a `factor` spaces the outputs even where their number was rounded down."""
     if outputs and not size:
         raise ValueError(f"src has a spatial size of 0; expected inputs for {outputs} outputs")
-    scale = 1.0 if outputs in (size, 0) else 1 / factor if factor else size / outputs
+    is_copy = outputs == 0 or (outputs == size and algorithm == "linear")
+    scale = 1.0 if is_copy else 1 / factor if factor else size / outputs
     if algorithm == "nearest":
         exact = max(size, outputs) > LARGEST_FLOAT32_AXIS
         return Taps(size, outputs, scale if exact else float(np.float32(scale)))

@@ -17,7 +17,8 @@ from nbdnn.runtime.lazy import lazy
 
 POOLING = {name: name for name in ("max", "avg_include_padding", "avg_exclude_padding")}
 POOLING["avg"] = "avg_include_padding"
-UPSAMPLING = {"nearest": "nearest"} | dict.fromkeys(("linear", "bilinear", "trilinear"), "linear")
+RANKS = {"bilinear": 2, "trilinear": 3}
+UPSAMPLING = {"nearest": "nearest"} | dict.fromkeys(("linear", *RANKS), "linear")
 SELECTING = ("max", "nearest")  # Their results are among their inputs.
 _DIRECTIONS = {name: name for name in ("forward", "backward")}
 
@@ -183,7 +184,12 @@ class UpsampleDesc(SamplingDesc):
         attributes: Attributes | None = None,
         operands: Sequence[MemoryDesc] = (),
     ) -> None:
-        algorithm, sizes = one_of(algorithm, "algorithm", UPSAMPLING), _spatial_sizes(src)
+        spelled, sizes = algorithm, _spatial_sizes(src)
+        algorithm = one_of(spelled, "algorithm", UPSAMPLING)
+        if (rank := RANKS.get(spelled, len(sizes))) != len(sizes):
+            raise ValueError(
+                f"src has shape {src.shape}; expected {rank} spatial axes for {spelled!r}"
+            )
         if (size is None) == (scale_factor is None):
             raise ValueError(
                 f"size is {size!r} and scale_factor is {scale_factor!r}; expected just one of them"

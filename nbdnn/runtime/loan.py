@@ -38,6 +38,7 @@ class HostThreads:
 
     def __init__(self, library: str, count: Callable[[], int]) -> None:
         self._count, self._loans = count, dict[int, int]()
+        self._borrowers: list[None] = []  # A count that threads can change without a lock.
         names, linked = ("GOMP_parallel", "omp_get_thread_num"), ctypes.CDLL(library)
         found = (getattr(linked, name, None) for name in names)
         self._functions = [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found if each]
@@ -45,7 +46,7 @@ class HostThreads:
 
     def _forget(self) -> None:
         """OpenMP would wait for ever on threads that a forked child lacks."""
-        self._functions, self._loans = [], {}
+        self._functions, self._loans, self._borrowers = [], {}, []
 
     def _address(self, threads: int) -> int:
         loan = Loan(threads)
@@ -58,6 +59,9 @@ class HostThreads:
     def __enter__(self) -> None:
         threads = self._count()
         team[LOAN] = self._loans.get(threads) or self._address(threads)
+        self._borrowers.append(None)
 
     def __exit__(self, *_: object) -> None:
-        team[LOAN] = 0
+        del self._borrowers[-1:]
+        if not self._borrowers:
+            team[LOAN] = 0

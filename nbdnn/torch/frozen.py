@@ -2,68 +2,34 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from nbdnn.torch import live
+from nbdnn.torch.checked import MARK, CheckedForward
 from nbdnn.torch.fusion import compile_graph
 from nbdnn.torch.report import Report
-from nbdnn.torch.tensors import pytorchs_threads
-from nbdnn.torch.tracing import Untraceable, input_names, trace
+from nbdnn.torch.state import copy_of
+from nbdnn.torch.tracing import Untraceable, trace
+
+_lock = threading.RLock()  # Threads that share a model may all withdraw a graph at once.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 
 
-class _GraphForward:
-    """A module's `forward`. Calls that the graph was not traced for go to the module's own code."""
-
-    def __init__(
-        self, module: nn.Module | None = None, graph: Callable[..., Any] | None = None
-    ) -> None:
-        self.module, self.graph = module, graph
-        self.names = input_names(module) if module is not None else []
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _GraphForward, ()  # Only a mark, which `Frozen` replaces.
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        inputs: list[Any] = [*arguments, *map(keywords.get, self.names[len(arguments) :])]
-        usual = (
-            not torch.compiler.is_compiling()
-            and len(arguments) + len(keywords) == len(self.names)
-            and all(map(live.is_ordinary, inputs))
-            and not (torch.is_grad_enabled() and any(each.requires_grad for each in inputs))
-            and not torch.is_autocast_enabled("cpu")
-        )
-        if not (usual and self.graph):
-            return type(self.module).forward(self.module, *arguments, **keywords)  # type: ignore[union-attr]
-        with pytorchs_threads:
-            return self.graph(*inputs)
-
-
-def _freeze_parts(
-    module: nn.Module, name: str, layers: dict[str, nn.Module], report: Report
-) -> None:
-    if isinstance(vars(module).get("forward"), _GraphForward):  # It has two parents.
-        return
-    if type(module).forward is not nn.Module.forward:
-        try:
-            graph = compile_graph(trace(module, name), module, layers, report)
-        except Untraceable as reason:
-            if name not in layers:
-                report.left[name] = f"its own code runs as it is, since {reason}"
-            elif obstacle := live.obstacle(module):
-                report.left[name] = obstacle
-            else:
-                report.taken[name] = f"live, not frozen, since {reason}"
-        else:
-            if graph:
-                module.forward = _GraphForward(module, graph)
-            return
-    for key, child in module.named_children() if name not in layers else ():
-        _freeze_parts(child, f"{name}.{key}".lstrip("."), layers, report)
+@contextmanager
+def _building() -> Iterator[None]:
+    with _lock, torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
+        yield
 
 
 class Frozen(nn.Module):
@@ -71,10 +37,8 @@ class Frozen(nn.Module):
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        # deepcopy refuses tensors with a history, such as the weights that weight_norm makes.
-        computed = (value for module in model.modules() for value in vars(module).values())
-        memo = {id(v): v.detach().clone() for v in computed if isinstance(v, Tensor) and v.grad_fn}
-        self.model = copy.deepcopy(model, memo).eval()
+        with _building():
+            self.model = copy_of(model).eval()
         for parameter in self.parameters():
             parameter.grad, parameter.requires_grad = None, False
         self.training = False
@@ -82,13 +46,46 @@ class Frozen(nn.Module):
         self._build()
 
     def _build(self, *_: Any) -> None:
-        for module in self.model.modules():
-            if isinstance(vars(module).get("forward"), _GraphForward):
-                del module.forward
-        live.convert_layers(self.model)
-        self.report = Report()
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            _freeze_parts(self.model, "", live.layers_of(self.model), self.report)
+        with _building():
+            for module in self.model.modules():
+                forward = vars(module).get("forward")
+                if isinstance(forward, CheckedForward) or forward == MARK:
+                    del module.forward
+            live.convert_layers(self.model)
+            self.report = Report()
+            self._freeze(self.model, "")
+
+    def _freeze(self, module: nn.Module, name: str) -> None:
+        if isinstance(vars(module).get("forward"), CheckedForward):  # It has two parents.
+            return
+        if getattr(type(module), "forward", None) is nn.Module.forward:
+            return self._freeze_children(module, name)
+        try:
+            graph = compile_graph(trace(module, name), live.layers_of(module, name), self.report)
+        except Untraceable as reason:
+            return self._leave(module, name, str(reason))
+        if graph:
+            module.forward = CheckedForward(module, graph, partial(self._withdraw, module, name))
+
+    def _freeze_children(self, module: nn.Module, name: str) -> None:
+        for key, child in module.named_children():
+            self._freeze(child, f"{name}.{key}".lstrip("."))
+
+    def _leave(self, module: nn.Module, name: str, reason: str) -> None:
+        if name not in live.layers_of(module, name):
+            self.report.left[name] = f"its own code runs as it is, since {reason}"
+            self._freeze_children(module, name)
+        elif obstacle := live.obstacle(module):
+            self.report.left[name] = obstacle
+        else:
+            self.report.taken[name] = f"live, not frozen, since {reason}"
+
+    def _withdraw(self, module: nn.Module, name: str) -> None:
+        with _building():
+            if vars(module).pop("forward", None):
+                self.report.forget(name)
+                self._leave(module, name, reason := "its graph gave another answer")
+                warnings.warn(f"{name or 'the model'} is not fused, since {reason}", stacklevel=2)
 
     def forward(self, *arguments: Any, **keywords: Any) -> Any:
         return self.model(*arguments, **keywords)
@@ -98,7 +95,8 @@ class Frozen(nn.Module):
         return self
 
     def _apply(self, *arguments: Any, **keywords: Any) -> Frozen:
-        super()._apply(*arguments, **keywords)._build()
+        with _building():
+            super()._apply(*arguments, **keywords)._build()
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -13,10 +13,10 @@ from nbdnn.api.reorder import reorder
 from nbdnn.eltwise.attributes import MAX_POST_OPS
 from nbdnn.eltwise.post_ops import Binary
 from nbdnn.torch import patterns
+from nbdnn.torch.aliasing import mutates, name_of
 from nbdnn.torch.report import Report
 from nbdnn.torch.stages import ConcatenationStage, ConvolutionStage, Room, SamplingStage, Stage
 from nbdnn.torch.tensors import as_tensor, is_channels_last
-from nbdnn.torch.tracing import mutates, name_of
 
 _BOOKKEEPING = ("getattr", "getitem", "size", "dim")
 
@@ -84,7 +84,8 @@ def _place_stages(
         try:
             stage, inputs = patterns.stage_for(node, root)
         except (patterns.Unsupported, ValueError) as reason:
-            report.left[_label(node, layers)] = str(reason)
+            is_part = name_of(node) == "pad"  # of a convolution with a padding mode
+            report.left[_label(node, {} if is_part else layers)] = str(reason)
             continue
         chain = [node]
         if isinstance(stage, ConvolutionStage):
@@ -136,9 +137,10 @@ def _convert_around_stages(graph: fx.Graph) -> None:
         for source in node.all_input_nodes:
             with graph.inserting_before(node):
                 if leaves:
-                    node.replace_input_with(
-                        source, graph.call_function(_released, (source, first_input))
-                    )
+                    is_shared = source.op == "get_attr"  # The caller may write to what it gets.
+                    value = graph.call_method("clone", (source,)) if is_shared else source
+                    released = graph.call_function(_released, (value, first_input))
+                    node.replace_input_with(source, released)
                 elif isinstance(source.target, Stage):
                     node.replace_input_with(source, graph.call_function(as_tensor, (source,)))
         if node.op == "call_method" and node.target in ("view", "view_as"):
@@ -147,9 +149,10 @@ def _convert_around_stages(graph: fx.Graph) -> None:
 
 
 def compile_graph(
-    graph: fx.Graph, root: nn.Module, layers: dict[str, nn.Module], report: Report
+    graph: fx.Graph, layers: dict[str, nn.Module], report: Report
 ) -> Callable[..., Any] | None:
     """The graph as a function, unless nbdnn has no part in it."""
+    root: Any = graph.owning_module
     _place_stages(graph, root, layers, report)
     stages = [node for node in graph.nodes if isinstance(node.target, Stage)]
     if not stages:

@@ -5,6 +5,9 @@ No weight is copied or cached, so none can be stale.
 
 from __future__ import annotations
 
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -19,10 +22,24 @@ from nbdnn.torch.report import NO_PRIMITIVE, Report
 from nbdnn.torch.tensors import FLOATS
 
 Model = TypeVar("Model", bound=nn.Module)
+_thread = threading.local()
+
+
+@contextmanager
+def left_to_pytorch() -> Iterator[None]:
+    _thread.keeps_out = True
+    try:
+        yield
+    finally:
+        _thread.keeps_out = False
 
 
 def is_ordinary(tensor: Any) -> bool:
-    """A dense float tensor on the CPU, outside the transforms that know only PyTorch's own ops."""
+    return is_plain(tensor) and tensor.dtype in FLOATS
+
+
+def is_plain(tensor: Any) -> bool:
+    """A dense tensor on the CPU, outside the transforms that know only PyTorch's own ops."""
     if type(tensor) not in (Tensor, nn.Parameter) and not (
         isinstance(tensor, Tensor) and torch.compiler.is_compiling()
     ):
@@ -31,9 +48,10 @@ def is_ordinary(tensor: Any) -> bool:
         torch.jit.is_tracing()
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
+        or (not torch.compiler.is_compiling() and getattr(_thread, "keeps_out", False))
     )
     dense = tensor.layout is torch.strided and not tensor.is_nested
-    return tensor.is_cpu and tensor.dtype in FLOATS and dense and not transformed
+    return tensor.is_cpu and dense and not transformed
 
 
 class Accelerated:
@@ -64,14 +82,10 @@ class _Transposed(Accelerated):
 class _Pooling(Accelerated):
     def forward(self: Any, input: Tensor) -> Tensor:
         rank = int(_base(self).__name__[-2])
-        if not is_ordinary(input) or input.dim() != rank + 2 or _pooling_obstacle(self):
+        given = {name: getattr(self, name) for name in _base(self).__constants__}
+        if not is_ordinary(input) or input.dim() != rank + 2 or pooling_ops.pooling_obstacle(given):
             return super().forward(input)  # type: ignore[misc]
-        algorithm = {None: "max", True: "avg_include_padding", False: "avg_exclude_padding"}[
-            getattr(self, "count_include_pad", None)
-        ]
-        window = self.kernel_size, self.stride, self.padding, getattr(self, "dilation", 1)
-        pool = pooling_ops.make_pool(rank, algorithm, *window, self.ceil_mode)
-        return pooling_ops.forward(input, *pool)
+        return pooling_ops.forward(input, *pooling_ops.make_pool(rank, given))
 
 
 _MIXINS = {
@@ -105,10 +119,9 @@ def _new_layer(original: type) -> Any:
     return object.__new__(_accelerated(original))
 
 
-def _pooling_obstacle(layer: nn.Module) -> str | None:
-    if getattr(layer, "return_indices", False):
-        return "it returns indices"
-    return "it has a divisor_override" if getattr(layer, "divisor_override", None) else None
+def give_own_class(layer: nn.Module, base: type) -> None:
+    """A parametrized layer's class has its weights as properties, and is shared by its copies."""
+    layer.__class__ = type(type(layer).__name__, (base,), dict(vars(type(layer))))
 
 
 def obstacle(layer: nn.Module) -> str | None:
@@ -127,7 +140,7 @@ def obstacle(layer: nn.Module) -> str | None:
     for weight in layer.parameters():
         if weight.dtype not in FLOATS or not (weight.is_cpu or weight.is_meta):
             return f"its weights are {weight.dtype} on {weight.device}"
-    return _pooling_obstacle(layer)
+    return pooling_ops.pooling_obstacle(vars(layer))
 
 
 def layers_of(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
@@ -136,7 +149,7 @@ def layers_of(model: nn.Module, prefix: str = "") -> dict[str, nn.Module]:
         name: module
         for name, module in model.named_modules(prefix=prefix)
         if "parametrizations" not in name.split(".")
-        and (_base(module) or not {*module._modules} - {"parametrizations"})
+        and (_base(module) or not {*dict(module.named_children())} - {"parametrizations"})
     }
 
 
@@ -161,8 +174,8 @@ def convert_layers(model: nn.Module) -> None:
     for layer in model.modules():
         if isinstance(layer, Accelerated) or obstacle(layer):
             continue
-        if parametrize.is_parametrized(layer):  # Its class is its own, and must stay outermost.
-            type(layer).__bases__ = (_accelerated(type(layer).__bases__[0]),)
+        if parametrize.is_parametrized(layer):  # Its class must stay outermost.
+            give_own_class(layer, _accelerated(type(layer).__bases__[0]))
         else:
             layer.__class__ = _accelerated(type(layer))  # type: ignore[arg-type]
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,11 +11,11 @@ from torch import fx, nn
 
 from nbdnn.api.sampling import pooling, upsample
 from nbdnn.eltwise.post_ops import Eltwise
-from nbdnn.torch.pooling_ops import make_pool
+from nbdnn.torch.aliasing import name_of
+from nbdnn.torch.pooling_ops import make_pool, pooling_obstacle
 from nbdnn.torch.report import NO_PRIMITIVE
 from nbdnn.torch.stages import ConcatenationStage, ConvolutionStage, SamplingStage, Stage
 from nbdnn.torch.tensors import FLOATS, as_array
-from nbdnn.torch.tracing import name_of
 from nbdnn.torch.window import make_window
 
 # PyTorch's parameters after the input, in order, with their defaults.
@@ -62,7 +61,7 @@ def _arguments(node: fx.Node, name: str, root: nn.Module) -> dict[str, Any]:
     def constant(each: fx.Node) -> Any:
         if each.op != "get_attr":
             raise Unsupported("its weights or settings are computed from the input")
-        tensor = reduce(getattr, str(each.target).split("."), root)
+        tensor = getattr(root, str(each.target))
         if type(tensor) not in (torch.Tensor, nn.Parameter) or not (
             tensor.is_cpu and tensor.dtype in FLOATS
         ):
@@ -82,30 +81,21 @@ def _convolution(given: dict[str, Any]) -> Stage:
 
 
 def _pooling(name: str, rank: int, given: dict[str, Any]) -> Stage:
-    for setting in ("return_indices", "divisor_override"):
-        if given.get(setting):
-            raise Unsupported(f"it has {setting}")
-    if "output_size" in given:
-        if set(np.ravel(given["output_size"])) != {1}:
-            raise Unsupported("its windows vary in size")
-        return SamplingStage(pooling, rank, algorithm=name.split("_")[1], kernel="global")
-    algorithm = (
-        "max"
-        if name == "max_pool"
-        else "avg"
-        if given["count_include_pad"]
-        else "avg_exclude_padding"
-    )
-    window = given["kernel_size"], given["stride"], given["padding"], given.get("dilation", 1)
-    return SamplingStage(
-        pooling, rank, **make_pool(rank, algorithm, *window, given["ceil_mode"])._asdict()
-    )
+    if reason := pooling_obstacle(given):
+        raise Unsupported(reason)
+    if "output_size" not in given:
+        return SamplingStage(pooling, rank, **make_pool(rank, given)._asdict())
+    if set(np.ravel(given["output_size"])) != {1}:
+        raise Unsupported("its windows vary in size")
+    return SamplingStage(pooling, rank, algorithm=name.split("_")[1], kernel="global")
 
 
 def _interpolation(given: dict[str, Any]) -> Stage:
     ranks = {"nearest": None, "linear": 1, "bilinear": 2, "trilinear": 3}
     if given["mode"] not in ranks or given["antialias"] or given["recompute_scale_factor"]:
         raise Unsupported("nbdnn has only plain nearest and linear interpolation")
+    if given["mode"] == "nearest" and np.any(np.mod(given["scale_factor"] or 1, 1)):
+        raise Unsupported("where PyTorch samples at a fractional factor depends on its kernel")
     sizes = {name: given[name] for name in ("size", "scale_factor")}
     corners = bool(given["align_corners"])
     return SamplingStage(
@@ -131,11 +121,9 @@ def stage_for(node: fx.Node, root: nn.Module) -> tuple[Stage, list[Any]]:
     if name not in _PARAMETERS:
         raise Unsupported(NO_PRIMITIVE)
     given = _arguments(node, name, root)
-    if name.startswith("conv"):
-        return _convolution(given), [node.args[0]]
-    return _interpolation(given) if name == "interpolate" else _pooling(name, rank, given), [
-        node.args[0]
-    ]
+    if "pool" in name:
+        return _pooling(name, rank, given), [node.args[0]]
+    return (_interpolation if name == "interpolate" else _convolution)(given), [node.args[0]]
 
 
 def normalisation(node: fx.Node, root: nn.Module) -> tuple[np.ndarray, np.ndarray] | None:

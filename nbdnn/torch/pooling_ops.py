@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -31,23 +31,23 @@ class Pool(NamedTuple):
         return (src[0], src[1], *(torch.sym_max(size, 0) for size in sizes))
 
 
-def make_pool(
-    rank: int,
-    algorithm: str,
-    kernel: Any,
-    stride: Any,
-    padding: Any,
-    dilation: Any,
-    ceil_mode: bool,
-) -> Pool:
-    """From PyTorch's arguments."""
+def pooling_obstacle(given: Mapping[str, Any]) -> str | None:
+    """`given` has the arguments of PyTorch's function, or the attributes of its layer."""
+    for setting in ("return_indices", "divisor_override"):
+        if given.get(setting):
+            return f"it has {setting}"
+    return None
+
+
+def make_pool(rank: int, given: Mapping[str, Any]) -> Pool:
+    algorithms = {None: "max", True: "avg_include_padding", False: "avg_exclude_padding"}
     return Pool(
-        algorithm,
-        per_axis(kernel, rank, "kernel_size", 1),
-        per_axis(stride or kernel, rank, "stride", 1),
-        per_axis(padding, rank, "padding", 0),
-        per_axis(dilation, rank, "dilation", 1),
-        bool(ceil_mode),
+        algorithms[given.get("count_include_pad")],
+        per_axis(given["kernel_size"], rank, "kernel_size", 1),
+        per_axis(given["stride"] or given["kernel_size"], rank, "stride", 1),
+        per_axis(given["padding"], rank, "padding", 0),
+        per_axis(given.get("dilation", 1), rank, "dilation", 1),
+        bool(given["ceil_mode"]),
     )
 
 

@@ -27,6 +27,13 @@ class Report:
             lines += [f"  {remark}: {', '.join(each)}" for remark, each in names.items()]
         return "\n".join(lines)
 
+    def forget(self, module: str) -> None:
+        """Drop what was said of a module, and of all within it."""
+        for layers in (self.taken, self.left):
+            for name in [*layers]:
+                if not module or f"{name}.".startswith((f"{module}.", f"{module}:")):
+                    del layers[name]
+
     def warn_of_convolutions(self, model: nn.Module) -> None:
         missed = [
             f"{name or 'the model'} ({self.left[name]})"

@@ -2,123 +2,147 @@
 
 What a forward computes from weights alone is worked out while tracing. A graph that comes out of
 here changes no tensor that anything else can see, so its nodes may be moved and merged.
+torch.fx's own tracer would patch every module of the process, under the feet of other threads.
 """
 
 from __future__ import annotations
 
 import inspect
 import operator
-import random
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partialmethod
-from typing import Any
+from dataclasses import is_dataclass
+from functools import partial, partialmethod
+from itertools import count
+from typing import Any, NoReturn, cast
 
-import numpy as np
 import torch
-from torch import fx, nn
+from torch import Tensor, fx, nn
 from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
+from torch.utils._pytree import tree_leaves
+
+from nbdnn.torch.aliasing import AUGMENTED, hazard, name_of
+from nbdnn.torch.state import Snapshot, random_state
 
 _WEIGHT_HOOKS = WeightNorm, SpectralNorm, BasePruningMethod
 # PyTorch's layers that are one call of a function, by their files.
 _OPENED = ("conv", "pooling", "upsampling", "dropout", "activation", "container", "linear")
-_AUGMENTED = ("iadd", "isub", "imul", "itruediv", "ipow")
-_SEES_MEMORY = {"as_strided", "stride", "data_ptr", "is_contiguous", "storage_offset", "numpy"}
-# Beginnings of the names of functions whose result is new memory.
-_ALLOCATING = (
-    *("conv", "linear", "matmul", "cat", "stack", "interpolate", "clone", "add", "sub", "mul"),
-    *("batch_norm", "groupnorm", "layernorm", "instancenorm", "max_pool", "avg_pool", "relu"),
-)
 
 
 class Untraceable(Exception):
     """With the reason."""
 
 
-def name_of(node: fx.Node) -> str:
-    if node.op == "call_module":
-        return type(node.meta["module"]).__name__.lower()
-    return str(getattr(node.target, "__name__", node.target))
-
-
-def mutates(node: fx.Node) -> bool:
-    if node.op in ("placeholder", "get_attr", "output"):
-        return False
-    name, flag = name_of(node), node.kwargs.get("inplace") or node.kwargs.get("out") is not None
-    suffixed = name.endswith("_") and not name.endswith("__") and name not in ("and_", "or_")
-    return bool(
-        suffixed or name in _AUGMENTED or flag or getattr(node.meta.get("module"), "inplace", False)
-    )
-
-
-def has_hooks(module: nn.Module) -> bool:
-    before = (h for h in module._forward_pre_hooks.values() if not isinstance(h, _WEIGHT_HOOKS))
-    return bool(module._forward_hooks or any(before) or "forward" in vars(module))
-
-
 def input_names(module: nn.Module) -> list[str]:
     """The parameters that a graph takes. It holds the others to their defaults."""
-    every = list(inspect.signature(module.forward).parameters.values())
+    every = list(inspect.signature(type(module).forward).parameters.values())[1:]
     required = (p for p in every[1:] if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD)
     return [parameter.name for parameter in (*every[:1], *required)]
 
 
 class _Proxy(fx.Proxy):
+    """Notes the questions that Python would let it answer otherwise than its value would."""
+
+    tracer: Any
+
     def _in_place(self, function: Callable[..., Any], other: Any) -> fx.Proxy:
         return self.tracer.create_proxy("call_function", function, (self, other), {})
+
+    def _doubt(self, reason: str, hint: str = "") -> None:
+        caller = sys._getframe(2)
+        package = caller.f_globals.get("__name__", "").partition(".")[0]
+        theirs = package not in ("torch", "nbdnn") or caller.f_code.co_name == "is_tensor"
+        if theirs and (not hint or hint in caller.f_code.co_names):
+            self.tracer.doubt = reason
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """`isinstance` asks this before it answers no, where a tensor would answer yes."""
-        caller = sys._getframe(1)
-        package = caller.f_globals.get("__name__", "").partition(".")[0]
-        theirs = package not in ("torch", "nbdnn") or caller.f_code.co_name == "is_tensor"
-        if theirs and "isinstance" in caller.f_code.co_names:
-            self.tracer.asked_type = True  # type: ignore[attr-defined]
-        return _Proxy
+        self._doubt("it asks for the type of a tensor", "isinstance")
+        return type(self)
+
+    def __hash__(self) -> int:
+        self._doubt("it looks up a size or a type")
+        return id(self)
+
+    def __repr__(self) -> str:
+        self._doubt("it makes text of a size or a type")
+        return "Proxy"
+
+    def __getattr__(self, name: str) -> Any:
+        getattr(Tensor, name)
+        return _Attribute(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in ("tracer", "node", "_node", "root", "attr"):
+            self.tracer.refuse(f"it sets a tensor's {name}")
+        super().__setattr__(name, value)
 
 
-for _name in _AUGMENTED:  # torch.fx would take `x += y` for `x = x + y`.
+class _Attribute(fx.proxy.Attribute, _Proxy):
+    pass
+
+
+for _name in AUGMENTED:  # torch.fx would take `x += y` for `x = x + y`.
     setattr(_Proxy, f"__{_name}__", partialmethod(_Proxy._in_place, getattr(operator, _name)))
 
 
-class _Tracer(fx.Tracer):
-    asked_type = False
+class _Tracer(fx.proxy.GraphAppendingTracer):
+    """The graph's `owning_module` holds the tensors and layers that its nodes name."""
+
+    doubt = ""  # It outlasts an exception that the forward catches.
 
     def __init__(self, name: str) -> None:
-        super().__init__()
-        self.prefix = self.owner = name
+        self.constants = cast(fx.GraphModule, nn.Module())
+        self.owner, self._numbers = name, count()
+        super().__init__(fx.Graph(self.constants))
+
+    def refuse(self, reason: str) -> NoReturn:
+        self.doubt = reason
+        raise Untraceable(reason)
 
     def proxy(self, node: fx.Node) -> fx.Proxy:
         return _Proxy(node, self)
 
-    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: Any) -> Any:
-        return attr_val
+    def to_bool(self, obj: fx.Proxy) -> bool:
+        self.refuse("it branches on a tensor's shape or values")
 
-    def create_args_for_root(self, root_fn: Any, is_module: bool, concrete_args: Any = None) -> Any:
-        inputs = [self.create_proxy("placeholder", n, (), {}) for n in input_names(self.root)]
-        return self._run, [self.root, *inputs]
+    def _kept(self, value: Any) -> str:
+        setattr(self.constants, name := f"constant{next(self._numbers)}", value)
+        return name
+
+    def create_arg(self, a: Any) -> Any:
+        if isinstance(a, Tensor):
+            return self.create_node("get_attr", self._kept(a), (), {})
+        if type(a) is OrderedDict:
+            return self.create_node("call_function", OrderedDict, (self.create_arg({**a}),), {})
+        is_derived = isinstance(a, dict | list) and type(a) not in (dict, list)
+        if is_derived or (is_dataclass(type(a)) and hasattr(a, "__post_init__")):
+            self.refuse(f"it passes on a {type(a).__name__}, which has code of its own")
+        return super().create_arg(a)
 
     def create_node(self, *arguments: Any, **keywords: Any) -> fx.Node:
         if torch.is_autocast_enabled("cpu"):
-            raise Untraceable("it turns autocast on")
+            self.refuse("it turns autocast on")
         node = super().create_node(*arguments, **keywords)
         node.meta["owner"] = self.owner
         return node
 
-    def call_module(self, m: nn.Module, forward: Any, args: Any, kwargs: Any) -> Any:
-        if has_hooks(m):
-            raise Untraceable(f"{self.path_of_module(m)} has hooks")
-        outer, self.owner = self.owner, f"{self.prefix}.{self.path_of_module(m)}".lstrip(".")
+    def call(self, name: str, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        """Stands in for a module's forward."""
+        if not any(isinstance(each, _Proxy) for each in tree_leaves((args, kwargs))):
+            return type(module).forward(module, *args, **kwargs)
+        outer, self.owner = self.owner, name
         try:
-            return self._run(m, *args, **kwargs)
+            return self._record(module, *args, **kwargs)
         finally:
             self.owner = outer
 
-    def _run(self, module: Any, *args: Any, **kwargs: Any) -> Any:
+    def _record(self, module: Any, /, *args: Any, **kwargs: Any) -> Any:
         defined_in = next(c for c in type(module).__mro__ if "forward" in vars(c)).__module__
         file = defined_in.removeprefix("torch.nn.modules.")
         if file == "batchnorm" and module.running_mean is not None:
@@ -126,91 +150,65 @@ class _Tracer(fx.Tracer):
             (src,) = *args, *kwargs.values()
             return nn.functional.batch_norm(src, *statistics, eps=module.eps)
         opens = file in _OPENED and not isinstance(module, nn.MultiheadAttention)
-        if opens or not defined_in.startswith("torch.") or module is self.root:
-            return module.forward(*args, **kwargs)
-        result = self.create_proxy("call_module", self.path_of_module(module), args, kwargs)
+        if opens or not defined_in.startswith("torch."):
+            return type(module).forward(module, *args, **kwargs)
+        result = self.create_proxy("call_module", self._kept(module), args, kwargs)
         result.node.meta["module"] = module
         return result
 
 
-def _marks(values: dict[str, Any]) -> dict[str, Any]:
-    """What changes if a value is replaced, grows or is written to."""
-    return {
-        name: (
-            id(value),
-            len(value) if isinstance(value, list | dict | set) else None,
-            value._version if isinstance(value, torch.Tensor) else None,
-        )
-        for name, value in values.items()
-        if not name.startswith("_tensor_constant")  # The tracer's own.
-    }
-
-
-def _random_states() -> tuple[Any, ...]:
-    return torch.get_rng_state().tolist(), random.getstate(), str(np.random.get_state())
+def _check_modules(root: nn.Module) -> None:
+    everywhere = (
+        nn.modules.module._global_forward_hooks,
+        nn.modules.module._global_forward_pre_hooks,
+    )
+    for name, module in root.named_modules():
+        if isinstance(module, torch.jit.ScriptModule):
+            raise Untraceable(f"{name or 'it'} is TorchScript")
+        before = (h for h in module._forward_pre_hooks.values() if not isinstance(h, _WEIGHT_HOOKS))
+        replaced = "forward" in vars(module) and not hasattr(module.forward, "graph")
+        if module._forward_hooks or any(before) or any(everywhere) or replaced:
+            raise Untraceable(f"{name or 'it'} has hooks")
 
 
 @contextmanager
-def _without_side_effects(root: nn.Module) -> Iterator[None]:
-    dicts = [each for module in root.modules() for each in (vars(module), module._buffers)]
-    saved = [(each.copy(), _marks(each)) for each in dicts]
-    lists = [(v, len(v)) for each in dicts for v in each.values() if isinstance(v, list)]
-    before = _random_states()
+def _intercepted(root: nn.Module, name: str, tracer: _Tracer) -> Iterator[None]:
+    modules = dict(root.named_modules(prefix=name))
+    for module in modules.values():
+        for hook in module._forward_pre_hooks.values():  # Once, since they only make weights.
+            hook(module, ())
+    untouched = [(vars(module), vars(module).copy()) for module in modules.values()]
+    for path, module in modules.items():
+        vars(module).update(forward=partial(tracer.call, path, module), _forward_pre_hooks={})
     try:
         yield
-        if any(_marks(each) != marks for each, (_, marks) in zip(dicts, saved)):
-            raise Untraceable("its forward changes its own state")
-        if _random_states() != before:
-            raise Untraceable("it draws random numbers")
-    except BaseException:
-        for each, (values, _) in zip(dicts, saved):
-            each.clear()
-            each.update(values)
-        for grown, length in lists:
-            del grown[length:]
-        raise
-
-
-def _is_private(node: Any) -> bool:
-    """Whether only its one user can see this value's memory."""
-    if (
-        not isinstance(node, fx.Node)
-        or len(node.users) > 1
-        or node.op in ("placeholder", "get_attr")
-    ):
-        return False
-    return _is_private(node.args[0]) if mutates(node) else name_of(node).startswith(_ALLOCATING)
-
-
-def _check(graph: fx.Graph) -> None:
-    for node in graph.nodes:
-        if mutates(node) and ("out" in node.kwargs or not _is_private(node.args[0])):
-            raise Untraceable(f"{name_of(node)} changes a tensor that may be used elsewhere")
-        if name_of(node) in _SEES_MEMORY:
-            raise Untraceable(f"it calls {name_of(node)}, which depends on the memory format")
+    finally:
+        for attributes, before in untouched:
+            del attributes["forward"]
+            attributes.update(before)
 
 
 def trace(module: nn.Module, name: str) -> fx.Graph:
     """Each node's `meta["owner"]` names the module that made it, given that this one is `name`."""
-    if has_hooks(module):
-        raise Untraceable("it has hooks")
-    for inner in module.modules():
-        for hook in inner._forward_pre_hooks.values():
-            if isinstance(hook, _WEIGHT_HOOKS):
-                hook(inner, ())
+    _check_modules(module)
     tracer = _Tracer(name)
-    with _without_side_effects(module):
+    with _intercepted(module, name, tracer):
+        snapshot, draws = Snapshot(module), random_state()
         try:
-            graph = tracer.trace(module)
-        except Untraceable:
-            raise
+            inputs = [tracer.create_proxy("placeholder", n, (), {}) for n in input_names(module)]
+            result = type(module).forward(module, *inputs)
+            tracer.create_node("output", "output", (tracer.create_arg(result),), {})
         except Exception as error:  # A user's code can fail on a proxy in any way.
-            raise Untraceable(f"it cannot be traced: {str(error).partition(chr(10))[0]}") from error
-    if tracer.asked_type:
-        raise Untraceable("it asks for the type of a tensor")
+            tracer.doubt = tracer.doubt or f"it cannot be traced: {error}".partition("\n")[0]
+        if snapshot.restore():
+            raise Untraceable("its forward changes its own state")
+    if random_state() != draws:
+        raise Untraceable("it draws random numbers")
+    graph = tracer.graph
     for node in list(graph.nodes):
         if "dropout" in name_of(node) and node.kwargs.get("training") is False:
             node.replace_all_uses_with(node.args[0])
             graph.erase_node(node)
-    _check(graph)
+    if reason := tracer.doubt or hazard(graph):
+        raise Untraceable(reason)
     return graph

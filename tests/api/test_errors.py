@@ -39,7 +39,7 @@ SLIPS = [
     ({"src": "image.png"}, TypeError, "src"),
     ({"src": [[1.0], [1.0, 2.0]]}, ValueError, "src is a list"),
     ({"weights": W.transpose(2, 3, 1, 0)}, ValueError, "HWIO"),
-    ({"weights": W[0, 0]}, ValueError, r"weights has shape \(3, 3\).*plain filter"),
+    ({"weights": W[0, 0]}, ValueError, r"weights has shape \(3, 3\).*plain filter.*ndimage"),
     ({"weights": W[:0]}, ValueError, "weights has shape"),
     ({"bias": np.zeros(5)}, ValueError, r"bias has shape \(5,\)"),
     ({"bias": 1.0}, ValueError, r"bias has shape \(\)"),

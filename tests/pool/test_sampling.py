@@ -154,6 +154,8 @@ def test_upsampling_is_pytorchs(mode, data, rank, by_factor, layout):
 def test_upsampling_by_hand():
     src = np.float32([[[0, 4]]])
     assert nbdnn.upsample(src, scale_factor=2).tolist() == [[[0, 0, 4, 4]]]
+    assert nbdnn.upsample(np.ones((2, 3, 4)), "bilinear", scale_factor=2).shape == (2, 6, 8)
+    assert nbdnn.upsample([[[0.0, 1, 2]]], scale_factor=1.05).tolist() == [[[0, 0, 1]]]
     assert nbdnn.upsample(src, "linear", size=4).tolist() == [[[0, 1, 3, 4]]]
     assert nbdnn.upsample(src, "linear", size=3, align_corners=True).tolist() == [[[0, 2, 4]]]
     assert nbdnn.upsample_backward(np.ones((1, 1, 4)), (1, 1, 2), size=4).tolist() == [[[2, 2]]]
@@ -248,6 +250,7 @@ X = random((1, 2, 4, 4))
         (lambda: nbdnn.pooling_backward(X, X, "max", 2), r"expected \(1, 2, 2, 2\)"),
         (lambda: nbdnn.upsample(X), "just one of them"),
         (lambda: nbdnn.upsample(X, scale_factor=-1), "positive"),
+        (lambda: nbdnn.upsample(X[0, 0], "bilinear", size=8), "spatial axes"),
         (lambda: nbdnn.upsample(X, size=8, align_corners=True), "only with 'linear'"),
     ],
 )

@@ -2,16 +2,21 @@
 
 import copy
 import pickle
+from collections import OrderedDict, deque
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils import parametrizations, parametrize
 
 import nbdnn.torch
 from benchmarks.networks import ResNet, UNet, with_statistics
 from nbdnn.torch import explain, freeze
 from nbdnn.torch.stages import Stage
+
+pytestmark = pytest.mark.filterwarnings("error:.* is not fused")
 
 
 @pytest.fixture(autouse=True)
@@ -30,6 +35,7 @@ def assert_same(frozen, model, *inputs):
         expected = model(*map(torch.clone, inputs))
     result = frozen(*map(torch.clone, inputs))
     torch.testing.assert_close(result, expected, atol=1e-4, rtol=1e-4)
+    assert type(result) is type(expected)
     return result
 
 
@@ -58,6 +64,7 @@ class Net(nn.Module):
         self.a, self.b, self.c = (nn.Conv2d(4, 4, 3, padding=1) for _ in range(3))
         self.up, self.norm = nn.ConvTranspose2d(4, 4, 2, 2, groups=2), nn.BatchNorm2d(4)
         self.body, self.calls = body, 0
+        self.memory = {"frames": deque(maxlen=2), "count": torch.zeros(())}
 
     def forward(self, x, extra=None):
         y = self.body(self, x)
@@ -92,7 +99,46 @@ def counts_its_calls(m, x):
     return m.a(x) * m.calls
 
 
+def fills_a_constant(m, x):
+    padded = torch.zeros(2, 4, 8, 8)
+    padded[:, :, :4] = m.a(x)[:, :, :4]
+    return padded * 2
+
+
+def narrows_a_mask(m, x):
+    mask = kept = m.a(x) > 0
+    mask &= x > 0
+    return x * kept
+
+
+def replaces_data(m, x):
+    y = m.a(x)
+    y.data = y * 2
+    return y
+
+
+def remembers_a_frame(m, x):
+    m.memory["frames"].append(m.a(x).mean())
+    m.memory["count"] += 1
+    return x * sum(m.memory["frames"]) * m.memory["count"]
+
+
+def adds_to_an_activation(m, x):
+    y = F.silu(m.norm(m.a(x)))
+    y += x
+    return y
+
+
+class Output(OrderedDict):
+    pass
+
+
 TRACED = {
+    "ordered": lambda m, x: OrderedDict(y=m.a(x)),
+    "has no such attribute": lambda m, x: m.a(x.tensors if hasattr(x, "tensors") else x),
+    "fields": lambda m, x: m.a(x).max(1).values.to(x.device),
+    "nearest by a fraction": lambda m, x: F.interpolate(m.a(x), scale_factor=2.1),
+    "added in place": adds_to_an_activation,
     "deconvolution": lambda m, x: F.gelu(m.norm(m.up(x)), approximate="tanh"),
     "norm after relu": lambda m, x: m.norm(m.a(x).relu()),
     "shared result": lambda m, x: (m.norm(y := m.a(x)) + y, y + y),
@@ -110,7 +156,15 @@ TRACED = {
     "activations": lambda m, x: F.hardtanh(F.leaky_relu(F.elu(m.a(x), 2), 0.3), -0.1, 0.5),
 }
 UNTRACED = {
-    "cannot be traced": lambda m, x: m.a(x).view(-1) if x.shape[2] > 4 else m.b(x),
+    "cannot be traced": lambda m, x: m.a(x) * len(x),
+    "looks up": lambda m, x: m.a(x) * {6: 2}.get(x.shape[2], 1),
+    "makes text": lambda m, x: m.a(x) * (1 + (str(x.device) == "cpu")),
+    "code of its own": lambda m, x: Output(y=m.a(x)),
+    "setitem__ changes": fills_a_constant,
+    "iand changes": narrows_a_mask,
+    "sets a tensor's data": replaces_data,
+    "changes its own": remembers_a_frame,
+    "branches": lambda m, x: m.a(x).view(-1) if x.shape[2] > 4 else m.b(x),
     "type of a tensor": lambda m, x: m.a(x) if isinstance(x, torch.Tensor) else m.b(x),
     "iadd changes": adds_to_an_alias,
     "relu changes": ignores_a_result,
@@ -167,3 +221,74 @@ def test_hooks_run_and_weight_norms_fold():
     assert_same(frozen, model, x)
     assert len(seen) == 2
     assert explain(frozen).taken == {"0": "frozen", "1": "live, not frozen, since it has hooks"}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda m, x: m.a(x) * (1 + (x.dtype is torch.float32)),
+        lambda m, x: m.a(x) * (1 + (type(x) is torch.Tensor)),
+        lambda m, x: torch.view_as_complex(m.a(x).reshape(2, 4, 6, 3, 2)),
+    ],
+)
+def test_a_graph_that_answers_otherwise_is_withdrawn(body):
+    model, x = Net(body).eval(), torch.randn(2, 4, 6, 6)
+    frozen = freeze(model)
+    with pytest.warns(UserWarning, match="another answer"):
+        assert_same(frozen, model, x)
+    assert_same(frozen, model, x)
+    assert explain(frozen).taken["a"] == "frozen" and "another answer" in explain(frozen).left[""]
+
+
+def test_parametrized_weights_fold_and_the_model_keeps_its_class():
+    layer, x = parametrizations.weight_norm(nn.Conv2d(4, 4, 3)), torch.randn(1, 4, 8, 8)
+    frozen = freeze(model := nn.Sequential(layer, nn.ReLU()))
+    assert explain(frozen).taken == {"0": "frozen", "1": "fused"}
+    nbdnn.torch.accelerate(copy.deepcopy(model))
+    assert not explain(model).taken
+    parametrize.remove_parametrizations(layer, "weight")
+    assert_same(frozen.double(), model.double(), x.double())
+
+
+def test_closures_follow_the_copy():
+    model, x = with_statistics(Net(None)).train(), torch.randn(2, 4, 6, 6)
+    model.body = lambda _, x: model.norm(model.a(x))
+    model.kept = [model.b(x)]
+    with torch.inference_mode():
+        frozen = freeze(model)
+    result = frozen(x)
+    assert model.norm.num_batches_tracked == 0
+    torch.testing.assert_close(result, model.eval()(x), atol=1e-4, rtol=1e-4)
+
+
+def test_other_threads_carry_on_while_it_traces():
+    other, x = nn.Sequential(nn.ReLU()), torch.randn(2, 4, 6, 6)
+    with ThreadPoolExecutor() as pool:
+        model = Net(lambda m, y: m.a(y) + pool.submit(other, x).result())
+        frozen = freeze(model)
+        assert "" not in explain(frozen).left
+        assert_same(frozen, model, x)
+
+
+def test_integer_inputs_constants_and_shared_blocks(no_replays):
+    class Timed(nn.Module):
+        def __init__(self, block):
+            super().__init__()
+            self.block, self.last = block, nn.Conv2d(4, 4, 3, padding=1, padding_mode="reflect")
+
+        def forward(self, x, step):
+            return self.last(self.block(x) * step), torch.zeros(1)
+
+    block = nn.Sequential(nn.Conv2d(4, 4, 1), nn.ReLU())
+    model, inputs = nn.ModuleList([block, Timed(block)]), (torch.randn(1, 4, 6, 6), torch.tensor(3))
+    frozen = freeze(model)
+    assert set(explain(frozen).left) == {"1:mul", "1.last:pad"}
+    for _ in range(3):
+        assert_same(frozen.model[1], model[1], *inputs)[1].add_(1)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_scripted_child_runs_as_it_is():
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), torch.jit.script(nn.Linear(6, 3)))
+    assert_same(frozen := freeze(model), model, torch.randn(1, 4, 6, 6))
+    assert explain(frozen).taken == {"0": "frozen"}

@@ -191,7 +191,11 @@ def _tiles(
         spare = vectors + 1 + (not fused)
         rows = max(1, min(_MOST_ROWS, (target.registers - spare) // vectors))
         tiles.append(Shape(dtype, rows, vectors, lanes, fold))
-    return [acc for acc in tiles if acc.columns % granule == 0]
+    tiles = [acc for acc in tiles if acc.columns % granule == 0]
+    for acc in tiles:  # A race may ask for one.
+        if (asked := target.register_tile) and asked[0] <= acc.rows and asked[1] == acc.vectors:
+            return [Shape(dtype, *asked, lanes, fold)]
+    return tiles
 
 
 @lru_cache(maxsize=1024)
