@@ -51,6 +51,9 @@ def amend():
     for function in (amend, tl.zeros.fn):
         interpreter._patch_lang(function)
     interpreter._patch_lang = lambda _: interpreter._LangPatchScope()
+    interpreter.interpreter_builder.options = interpreter.InterpreterOptions(
+        sanitize_overflow=False
+    )
     tl.tensor.__index__ = lambda self: self.handle.data.item()
     InterpreterBuilder.binary_op = _binary
     InterpreterBuilder.cast_impl = InterpreterBuilder.create_fp_to_fp = _cast
