@@ -60,7 +60,7 @@ def test_convolution_ops_pass_opcheck(output_padding, channels_last):
 @pytest.mark.parametrize("algorithm", ["max", "avg_exclude_padding"])
 def test_pooling_ops_pass_every_check(algorithm):
     src = torch.randn(2, 3, 6, 7, dtype=torch.float64, requires_grad=True)
-    pool = pooling_ops.make_pool(2, algorithm, 3, 2, 1, 1, True)
+    pool = pooling_ops.Pool(algorithm, [3, 3], [2, 2], [1, 1], [1, 1], True)
     assert set(torch.library.opcheck(pooling_ops.forward, (src, *pool)).values()) == {"SUCCESS"}
     assert gradgradcheck(lambda x: pooling_ops.forward(x, *pool), [src], fast_mode=True)
 
