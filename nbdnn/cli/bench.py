@@ -3,88 +3,86 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import nbdnn
+from nbdnn.cli.batch import read_jobs
 from nbdnn.cli.check import WrongAnswerError
-from nbdnn.cli.info import describe_setting
-from nbdnn.cli.operands import make_operands
-from nbdnn.cli.options import add_convolution_options, load_layers
-from nbdnn.cli.table import LayerTable
-from nbdnn.cli.trial import prepared_trial
-from nbdnn.conv.strings import Layer
+from nbdnn.cli.options import add_engine_options
+from nbdnn.cli.report import WRITERS, Cost, Result
+from nbdnn.cli.request import choose, primitive_trial
+from nbdnn.cli.settings import Job
 from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.tools.peak import fma_peak
-from nbdnn.tools.timing import format_seconds, race
+from nbdnn.tools.timing import race
 
+_HELP = """\
+A PROBLEM is a string such as mb1ic64oc64ih56kh3ph1, and a FILE is a benchdnn batch file.
+These options hold for what follows them. After the last PROBLEM or FILE, they hold for all.
+Most take a list, as in --dt=f32,bf16, and every combination runs.
 
-class _Cost(NamedTuple):
-    """What a layer, or a whole network, takes."""
-
-    operations: int
-    seconds: float
-    seconds_at_peak: float
-    first_call_seconds: float
+  --dir=FWD_B           or FWD_D, FWD_I, BWD_D, BWD_W, BWD_WB
+  --dt=f32              one type, or src:wei:dst; also --bia-dt and --cfg
+  --alg=auto            or direct, wino; direct after --reset
+  --mb=0                the batch size, or 0 for each problem's own
+  --stag=any            a tag such as axb or aBx16b; also --wtag and --dtag
+  --layout=NAME         both --stag and --dtag: nxc, nchw, 16c, 8c or 4c
+  --attr-post-ops=OPS   also --attr-scales, --attr-zero-points and --attr-fpmath
+  --match=REGEX         only the jobs that match, as --mode=L prints them
+  --impl=NAMES          only these implementations; also --skip-impl
+  --batch=FILE          read a file
+  --reset               restore benchdnn's defaults
+"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "problems",
-        nargs="+",
-        metavar="PROBLEM|FILE",
-        help="a problem string, such as mb1ic64oc64ih56kh3ph1, or a file of them",
-    )
-    add_convolution_options(parser)
-    parser.set_defaults(command=run)
+    parser.usage = "%(prog)s [OPTION ...] PROBLEM|FILE ... [OPTION ...]"
+    parser.epilog, parser.formatter_class = _HELP, argparse.RawDescriptionHelpFormatter
+    parser.allow_abbrev = False
+    add = parser.add_argument
+    modes = "P checks and times (the default), C only checks, L only lists"
+    add("--mode", type=str.upper, choices=("P", "C", "L"), default="P", help=modes)
+    add("--format", choices=WRITERS, default="table", help="of the results (default: table)")
+    add_engine_options(parser)
+    # The order of the other arguments matters, so `read_jobs` gets them as they stand.
+    parser.set_defaults(command=run, words=[])
 
 
 def run(options: argparse.Namespace) -> int:
-    layers = load_layers(options.problems, options.mb)
+    jobs = read_jobs(["--alg=auto", *options.words])
+    if options.mode == "L":
+        if options.format != "table":
+            raise ValueError(f"--mode=L has no results to write as {options.format}")
+        print(*jobs, sep="\n")
+        return 0
     if options.threads:
         nbdnn.set_num_threads(options.threads)
+    statuses: set[str] = set()
+
+    def results(jobs: Sequence[Job]) -> Iterator[Result]:
+        for job in jobs:
+            result = _result(job, timed=options.mode == "P")
+            statuses.add(result.status)
+            yield result
+
     with nbdnn.use_target(options.target or nbdnn.current_target().name):
-        return _bench(layers, options.dt, options.alg, options.layout)
+        WRITERS[options.format](jobs, results(jobs))
+    return int("failed" in statuses or "passed" not in statuses)
 
 
-def _bench(layers: Sequence[Layer], dt: str, algorithm: str, layout: str) -> int:
-    print(f"{describe_setting()}, {dt}, {layout}")
-    table = LayerTable(layers, ("of peak", "first call"))
-    table.print_headings()
-    run_peak, peak_operations = fma_peak(numpy_type("f64" if dt == "f64" else "f32"))
-    costs = []
-    for index, layer in enumerate(layers):
-        table.start_layer(index)
-        try:
-            trial = prepared_trial(make_operands(layer.problem, dt), algorithm, layout)
-        except (WrongAnswerError, ValueError, MemoryError) as error:
-            table.fail_row(error)
-            continue
-        seconds, peak_seconds = race([trial.run, run_peak])
-        operations = layer.problem.operations()
-        at_peak = peak_seconds * operations / peak_operations
-        costs.append(_Cost(operations, seconds, at_peak, trial.first_call_seconds))
-        _finish_row(table, trial.implementation, costs[-1])
-    if len(costs) < len(layers):
-        print(f"{len(layers) - len(costs)} of {len(layers)} failed.")
-        return 1
-    if sum(layer.repeats for layer in layers) > 1:
-        table.start_row("total, with repeats")
-        _finish_row(table, "", _total(layers, costs))
-    print("Every answer was checked. The first call includes compiling and packing the weights.")
-    return 0
-
-
-def _total(layers: Sequence[Layer], costs: Sequence[_Cost]) -> _Cost:
-    every = [(layer.repeats, cost) for layer, cost in zip(layers, costs)]
-    return _Cost(
-        sum(repeats * cost.operations for repeats, cost in every),
-        sum(repeats * cost.seconds for repeats, cost in every),
-        sum(repeats * cost.seconds_at_peak for repeats, cost in every),
-        sum(cost.first_call_seconds for cost in costs),  # A repeat compiles nothing.
-    )
-
-
-def _finish_row(table: LayerTable, implementation: str, cost: _Cost) -> None:
-    extra = (f"{cost.seconds_at_peak / cost.seconds:.0%}", format_seconds(cost.first_call_seconds))
-    table.finish_row(implementation, cost.seconds, cost.operations, extra)
+def _result(job: Job, timed: bool) -> Result:
+    try:
+        pd = choose(job)
+        trial = primitive_trial(job, pd)
+    except nbdnn.UnimplementedError as error:
+        return Result("skipped", " ".join(str(error).split()))
+    except (WrongAnswerError, ValueError, MemoryError) as error:
+        return Result("failed", str(error))
+    if not timed:
+        return Result("passed", "", trial.implementation)
+    run_peak, peak_operations = fma_peak(numpy_type("f64" if "f64" in job.value("dt") else "f32"))
+    seconds, peak_seconds = race([trial.run, run_peak])
+    operations = job.layer.problem.operations(pd.desc.direction)
+    at_peak = peak_seconds * operations / peak_operations
+    cost = Cost(operations, seconds, at_peak, trial.first_call_seconds)
+    return Result("passed", "", trial.implementation, cost)

@@ -20,7 +20,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(parser: argparse.ArgumentParser, argv: Sequence[str] | None) -> int:
     """Call the chosen `command`. The status is 1 for a failed run and 2 for bad input."""
-    options = parser.parse_args(argv)
+    options, others = parser.parse_known_args(argv)
+    if "words" in options:
+        options.words = others
+    elif others:
+        parser.error(f"unrecognized arguments: {' '.join(others)}")
     try:
         return options.command(options)
     except (WrongAnswerError, ValueError, OSError, MemoryError) as error:

@@ -8,10 +8,8 @@ batch and channels. The others pair a quantity (`i` input, `o` output, `k` kerne
 from __future__ import annotations
 
 import difflib
-import os
 import re
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from nbdnn.conv.problem import Problem
 from nbdnn.layouts.window import Axis
@@ -33,6 +31,8 @@ class Layer:
     problem: Problem
     name: str = ""
     repeats: int = 1
+    # Even `g1` gives the weights an axis of groups, which their tag must then name.
+    has_groups: bool = field(default=False, compare=False)
 
     @property
     def label(self) -> str:
@@ -52,7 +52,7 @@ def parse_layer(text: str) -> Layer:
     text = text.strip()
     try:
         values, name_start = _scan(text)
-        return Layer(_problem(values), *_name_and_repeats(text, name_start))
+        return Layer(_problem(values), *_name_and_repeats(text, name_start), "g" in values)
     except _Mistake as mistake:
         lines = (f"bad problem string: {mistake}", text, mistake.underline)
         raise ValueError("\n    ".join(line for line in lines if line)) from None
@@ -72,29 +72,14 @@ def format_problem(problem: Problem) -> str:
     return "_".join([head, *(_format_axis(letter, axis) for letter, axis in axes)])
 
 
-def read_layers(path: str | os.PathLike[str]) -> list[Layer]:
-    """The layers in a file of problem strings, set apart by whitespace, and `#` comments."""
-    try:
-        lines = Path(path).read_text(encoding="utf-8-sig").split("\n")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: expected UTF-8 text ({error.reason})") from None
-    layers = []
-    for number, line in enumerate(lines, start=1):
-        for word in line.split():
-            if word.startswith("#"):
-                break
-            try:
-                layers.append(parse_layer(word))
-            except ValueError as error:
-                raise ValueError(f"{path}:{number}: {error}") from None
-    return layers
+def format_layer(layer: Layer) -> str:
+    name = layer.name + f"*{layer.repeats}" * (layer.repeats > 1)
+    one_group = "g1" * (layer.has_groups and layer.problem.groups == 1)
+    return one_group + format_problem(layer.problem) + f'_n"{name}"' * bool(name)
 
 
 def _scan(text: str) -> tuple[dict[str, int], int]:
     """The value of each key, and the column at which the name starts."""
-    if text.startswith("--"):
-        option = text.partition("=")[0]
-        raise _Mistake(f"the option {option} is not supported here", 0, len(option))
     values = {}
     start = 0
     while start < len(text) and text[start] != "n":
@@ -129,7 +114,7 @@ def _suggestion(unknown: str) -> str:
 
 
 def _name_and_repeats(text: str, start: int) -> tuple[str, int]:
-    name = text[start:].strip('"')
+    name = text[start:].strip("\"'“”")
     counted = re.fullmatch(rf"(.*)\*([0-9]{{1,{_MAX_DIGITS}}})", name)
     if counted is None:
         return name, 1

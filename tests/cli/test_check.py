@@ -29,7 +29,7 @@ def test_right_answers_pass(text):
 @pytest.mark.parametrize(
     ("index", "change", "cause"),
     [
-        (np.s_[1, 3, 17, 5], np.nan, "1 of 16384 outputs"),
+        (np.s_[1, 3, 17, 5], np.nan, r"dst\[1, 3, 17, 5\] is nan"),
         (np.s_[-1, 0, -1, 0], 0.01, r"dst\[1, 0, 31, 0\]"),
         (np.s_[:, 5], 0.01, r"dst\[\d, 5, "),
     ],

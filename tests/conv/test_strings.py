@@ -1,15 +1,13 @@
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from nbdnn.conv.problem import Problem
-from nbdnn.conv.strings import Layer, format_problem, parse_layer, read_layers
+from nbdnn.conv.strings import Layer, format_layer, format_problem, parse_layer
 from nbdnn.layouts.window import Axis, output_size
 
-SUITES = sorted((Path(__file__).parents[2] / "benchmarks" / "suites").glob("*.txt"))
 quick = settings(max_examples=200, derandomize=True, deadline=None, database=None)
 
 
@@ -48,7 +46,12 @@ def test_expansion(text, problem):
 
 @pytest.mark.parametrize(
     ("suffix", "name", "repeats"),
-    [('_n"down*3"', "down", 3), ("nplain_ic3", "plain_ic3", 1), ('n"a*b"', "a*b", 1)],
+    [
+        ('_n"down*3"', "down", 3),
+        ("nplain_ic3", "plain_ic3", 1),
+        ('n"a*b"', "a*b", 1),
+        ("n“a*2”", "a", 2),
+    ],
 )
 def test_name_and_repeats(suffix, name, repeats):
     layer = parse_layer("ic1oc1iw4kw1" + suffix)
@@ -128,27 +131,6 @@ def test_format_is_short_and_takes_any_problem(axis, text):
     assert format_problem(Problem(0, 1, 2, 3, (axis, axis))) == "mb0ic2oc3_" + text
 
 
-def test_file_with_comments_and_byte_order_mark(tmp_path):
-    path = tmp_path / "net.txt"
-    path.write_bytes(b'\xef\xbb\xbf# a net\r\nic1oc1iw4kw1n"a#1" ic1oc1iw4kw1nb # ic2\r\n\r\n')
-    assert [layer.name for layer in read_layers(path)] == ["a#1", "b"]
-
-
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"ic1oc1iw4kw1\n--mb=2\n", r"net\.txt:2: .*option --mb"),
-        (b"\n\nic1oc1iw4\n", r"net\.txt:3: .*missing kw"),
-        (b"\xff\xfei\x00", r"net\.txt: expected UTF-8"),
-    ],
-)
-def test_file_errors_say_where(tmp_path, content, cause):
-    path = tmp_path / "net.txt"
-    path.write_bytes(content)
-    with pytest.raises(ValueError, match=cause):
-        read_layers(path)
-
-
-@pytest.mark.parametrize("path", SUITES, ids=lambda path: path.stem)
-def test_benchmark_suites_parse(path):
-    assert read_layers(path)
+@pytest.mark.parametrize("text", ["mb2ic1oc1_iw4kw1", 'g1mb2ic1oc1_iw4kw1_n"a*3"'])
+def test_a_layer_is_written_as_it_was_read(text):
+    assert format_layer(parse_layer(text)) == text
