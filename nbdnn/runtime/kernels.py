@@ -6,6 +6,7 @@ import ctypes
 import functools
 import hashlib
 import itertools
+import logging  # noqa: F401  (for the order of the fork hooks below)
 import os
 import threading
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 
 from nbdnn.runtime import cache
+from nbdnn.runtime.signals import deferred_signals
 from nbdnn.runtime.spec import Spec
 from nbdnn.simd.target import Target
 from nbdnn.simd.targets import find_target
@@ -34,7 +36,8 @@ _IMPORTED_SOURCE = _source_digest()
 _addresses: dict[tuple[Spec, Target], int] = {}
 _serial = itertools.count()
 _lock = threading.RLock()
-# A child must not inherit a compiler that another thread left half-way.
+# A child must not inherit a compiler that another thread left half-way. The latest hook runs
+# first, and logging's must come after this one: it takes a lock that Numba needs to finish.
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
@@ -43,7 +46,7 @@ os.register_at_fork(
 def kernel_address(spec: Spec, target: Target) -> int:
     if address := _addresses.get((spec, target)):
         return address
-    with _lock:
+    with _lock, deferred_signals():
         if (spec, target) not in _addresses:
             actual = compiled_for(spec, target)
             address = _load(spec, target) if actual is target else kernel_address(spec, actual)
