@@ -6,6 +6,7 @@ import pytest
 import nbdnn
 from tests.support.cases import Case, Shape
 from tests.support.grid import LAYOUTS
+from tests.support.guards import SIDES
 from tests.support.oracle import assert_convolves, random
 
 SHAPES = {
@@ -25,10 +26,25 @@ def test_awkward_shapes(conv, name):
     assert_convolves(conv(src, weights, bias, **window), src, weights, bias, **window)
 
 
+@pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("layout", ["nxc", "ncx", "16c"])
 @pytest.mark.parametrize("name", SHAPES)
-def test_awkward_shapes_in_every_implementation(name, layout):
-    Case(SHAPES[name], LAYOUTS[layout], weights="axb").check(guard="end")
+def test_awkward_shapes_in_every_implementation(name, layout, side):
+    Case(SHAPES[name], LAYOUTS[layout], weights="axb").check(guard=side)
+
+
+@pytest.mark.emulated
+def test_the_depthwise_tail_at_each_vector_length(target):
+    shape = SHAPES["depthwise channel tail"]
+    src, weights, bias = shape.operands()
+    result = nbdnn.convolution(nbdnn.reorder(src, "axb"), weights, bias, **shape.window)
+    assert_convolves(result, src, weights, bias, **shape.window)
+
+
+def test_max_pooling_of_negatives():
+    src = -1 - abs(random(1, 17, 4, 6))
+    expected = src.reshape(1, 17, 2, 2, 3, 2).max((3, 5))
+    assert np.array_equal(nbdnn.pooling(src, "max", 2), expected)
 
 
 def test_rows_that_lie_in_padding_hold_the_bias(conv):
