@@ -107,8 +107,8 @@ class _Reader:
 
 
 def _names_file(argument: str) -> bool:
-    # A layer's name may hold dots and slashes too, but then channel counts come with it.
-    return os.path.exists(argument) or not re.search(r"[io]c\d", argument, re.IGNORECASE)
+    # A layer's name may hold dots and slashes too, but then sizes come with it.
+    return os.path.exists(argument) or not re.search(r"[iok][cdhw]\d", argument, re.IGNORECASE)
 
 
 def _words(path: Path) -> list[_Word]:

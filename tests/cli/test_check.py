@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import nbdnn
-from nbdnn.cli.check import WrongAnswerError, check_answer
+from nbdnn.cli.check import WrongAnswerError, check_answer, check_outputs
 from nbdnn.cli.operands import make_operands, window_keywords
 from nbdnn.conv.strings import parse_layer
+from nbdnn.post import Eltwise
 
 
 def solved(text):
@@ -40,3 +41,17 @@ def test_wrong_answers_fail(index, change, cause):
     dst[index] += change
     with pytest.raises(WrongAnswerError, match=cause):
         check_answer(operands, dst)
+
+
+@pytest.mark.parametrize(
+    ("post_op", "dtype", "change"),
+    [("exp", "float32", 0.01), ("round", "float32", 1), ("relu", "int8", 1)],
+)
+def test_small_errors_show_through_post_ops(post_op, dtype, change):
+    (problem, src, weights, bias), sums = solved("ic8oc8ih8kh3ph1")
+    given = {"src": src, "weights": weights, "bias": bias, "dst": sums}
+    dst = np.array(nbdnn.reorder(nbdnn.elementwise(sums, post_op), dtype=dtype))
+    check_outputs(problem, given, {"dst": dst}, [Eltwise(post_op)])
+    dst[:, 5] += change
+    with pytest.raises(WrongAnswerError, match=r"dst\[\d, 5, "):
+        check_outputs(problem, given, {"dst": dst}, [Eltwise(post_op)])

@@ -163,6 +163,7 @@ def test_an_interrupted_run_keeps_its_json(monkeypatch, capsys):
     [
         (["ic3oc4hi8kh3"], "did you mean ih?"),
         (['ic3oc4ih8n"block.1/conv"'], "missing kh"),
+        (["mb1ih8kh3"], "missing ic"),
         (["suites/missing.txt"], "no such file"),
         (["empty.txt"], "no problems"),
         ([], "no problems"),
