@@ -16,8 +16,9 @@ import torch
 from triton.backends.nvidia.driver import CudaLauncher
 
 import nbdnn
+from nbdnn.cli.options import load_layers
 from nbdnn.conv.problem import Problem
-from nbdnn.conv.strings import Layer, read_layers
+from nbdnn.conv.strings import Layer
 from nbdnn.dispatch.primitive import PrimitiveDesc
 from nbdnn.gpu.engine import gpu_of
 from nbdnn.gpu.program import compiled
@@ -94,7 +95,7 @@ class Case(NamedTuple):
 
 
 def suite(name: str, batch: int) -> list[Layer]:
-    layers = read_layers(Path(__file__).parent / "suites" / f"{name}.txt")
+    layers = load_layers([str(Path(__file__).parent / "suites" / f"{name}.txt")])
     return [replace(layer, problem=replace(layer.problem, mb=batch)) for layer in layers]
 
 
