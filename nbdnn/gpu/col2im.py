@@ -17,7 +17,7 @@ import triton.language as tl
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.eltwise.chain import OLD
-from nbdnn.gpu import direct, gemm, tiles, views
+from nbdnn.gpu import direct, gemm, views
 from nbdnn.gpu.direct_kernel import data_tile
 from nbdnn.gpu.engine import Gpu, gpu_of
 from nbdnn.gpu.indexing_kernel import address, finish, inputs_at, offsets, unravel
@@ -51,8 +51,7 @@ def col2im_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) 
 
 def _add_products(schedule: Schedule, desc: ConvDesc, split: Split, gpu: Gpu) -> Placed:
     (data, weights), sums = views.factors_of(desc), desc.arithmetic.sums
-    tile = tiles.tile_for(desc, desc.problem.gemm(desc.direction), split, gpu)
-    data = gemm.prepared(schedule, data, split, tile.cuts_late(is_first=True))
+    data = gemm.prepared(schedule, data, split, cuts_late=True)
     weights = gemm.in_pieces(schedule, weights, split, is_weights=True)
     # Staged, the weights have their taps between ic and the groups.
     (ic, groups, oc, *kernel), (mb, _, *sizes) = weights.desc.shape, desc.dst.shape

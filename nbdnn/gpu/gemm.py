@@ -22,7 +22,7 @@ from nbdnn.gpu.formulas import storage_type
 from nbdnn.gpu.gemm_kernel import data_kernel, weights_kernel
 from nbdnn.gpu.partials import Partials, add_reduction, reserve_partials
 from nbdnn.gpu.program import Launch, Pitch, Schedule, Size, offer_of
-from nbdnn.gpu.records import Placed, Store, View
+from nbdnn.gpu.records import Placed, Radix, Store, View
 from nbdnn.gpu.staging import staged
 from nbdnn.gpu.tiles import Split, Tile
 from nbdnn.gpu.views import Factor, Forward, Geometry
@@ -31,7 +31,7 @@ from nbdnn.layouts.window import ceil_div, round_up
 from nbdnn.runtime.program import Engine
 
 _RUN = 4  # Channels that are loaded together. Asynchronous copies take 4 bytes or more.
-_MOST_CHUNKS = 128  # that one program adds up in f32
+_MOST_CHUNKS, _MOST_LONG_CHUNKS = 128, 16  # that one program adds up in f32
 
 
 class Pieces(NamedTuple):
@@ -44,8 +44,8 @@ class Pieces(NamedTuple):
 
 
 class Product(NamedTuple):
-    first: Pieces
-    second: Pieces
+    left: Pieces
+    right: Pieces
     tile: Tile
     piece_type: Any
     sum_type: Any
@@ -62,6 +62,7 @@ class DataPlan(NamedTuple):
 class WeightsPlan(NamedTuple):
     product: Product
     geometry: Geometry
+    gradient_outputs: tuple[Radix, ...]  # none, if diff_dst's pixels are evenly spaced
     partials: Partials
     steps: Size  # in each split
 
@@ -73,8 +74,8 @@ def _has_runs(factor: Factor, axis: int) -> bool:
 
 
 def _piece_count(dtype: str, split: Split) -> int:
-    is_one_piece = dtype == "bf16" or dtype == split.dtype == "f16" or itemsize(dtype) == 1
-    return 1 if is_one_piece else split.pieces
+    """Even a float that fits in one is cut, or its infinities would meet the other's low pieces."""
+    return 1 if dtype in ("s8", "u8", "bool") else split.pieces
 
 
 def in_pieces(schedule: Schedule, factor: Factor, split: Split, is_weights: bool) -> Factor:
@@ -101,7 +102,7 @@ def prepared(
 def _product(
     desc: ConvDesc, factors: tuple[Factor, Factor], split: Split, tile: Tile, steps: int
 ) -> Product:
-    first, second = (
+    left, right = (
         Pieces(
             Placed(each.slot, each.desc).view,
             each.pieces or split.pieces,
@@ -111,7 +112,7 @@ def _product(
         for each in factors
     )
     types = (getattr(tl, storage_type(name)) for name in (split.dtype, desc.arithmetic.sums))
-    return Product(first, second, tile, next(types), next(types), steps * tile.depth > tile.chunk)
+    return Product(left, right, tile, next(types), next(types), steps * tile.depth > tile.chunk)
 
 
 def _launch(kernel: Any, plan: DataPlan | WeightsPlan, programs: int) -> Launch:
@@ -126,14 +127,13 @@ def data_launch(desc: ConvDesc, forward: Forward, split: Split, gpu: Gpu) -> Lau
     tile, factors = tiles.tile_for(desc, gemm, split, gpu), (forward.data, forward.weights)
     product = _product(desc, factors, split, tile, ceil_div(gemm.k, tile.depth))
     plan = DataPlan(product, sizes, forward.store, forward.writes_planes)
-    programs = gemm.batch * ceil_div(gemm.m, tile.rows) * ceil_div(gemm.n, tile.columns)
+    programs = gemm.batch * ceil_div(gemm.m, tile.tall) * ceil_div(gemm.n, tile.wide)
     return _launch(data_kernel, plan, programs)
 
 
 def _data_schedule(desc: ConvDesc, split: Split, gpu: Gpu) -> Schedule:
     schedule, (data, weights) = views.schedule_for(desc), views.factors_of(desc)
-    tile = tiles.tile_for(desc, desc.problem.gemm(desc.direction), split, gpu)
-    data = prepared(schedule, data, split, tile.cuts_late(is_first=True))
+    data = prepared(schedule, data, split, True)
     weights = prepared(schedule, weights, split, False, is_weights=True)
     for forward in views.forwards(desc, data, weights, desc.arithmetic.sums):
         if forward.is_empty:
@@ -147,17 +147,22 @@ def _weights_schedule(desc: ConvDesc, split: Split, gpu: Gpu) -> Schedule:
     schedule, (src, diff_dst) = views.schedule_for(desc), views.factors_of(desc)
     gemm = desc.problem.gemm(desc.direction)
     tile = tiles.tile_for(desc, gemm, split, gpu)
-    src = prepared(schedule, src, split, tile.cuts_late(is_first=True))
-    diff_dst = prepared(schedule, diff_dst, split, tile.cuts_late(is_first=False))
+    src = prepared(schedule, src, split, tile.cuts_both)
+    diff_dst = prepared(schedule, diff_dst, split, True)
     src, diff_dst, sizes = views.gradient(desc, src, diff_dst)
-    down = ceil_div(sizes.taps * sizes.ic, tile.rows)
-    across, steps = gemm.batch * ceil_div(sizes.oc, tile.columns), ceil_div(gemm.k, tile.depth)
-    programs = (down + bool(desc.bias)) * across  # The bias's gradient has programs of its own.
+    programs = (
+        gemm.batch * ceil_div(sizes.oc, tile.tall) * ceil_div(sizes.taps * sizes.ic, tile.wide)
+    )
+    steps, outputs = ceil_div(gemm.k, tile.depth), sizes.outputs
+    if flat := views.as_one_batch(
+        diff_dst.desc, 3, (diff_dst.desc.shape[0], *diff_dst.desc.shape[3:])
+    ):
+        diff_dst, outputs = diff_dst._replace(desc=flat), ()
     share = ceil_div(steps, tiles.splits_for(tile, programs, steps, gpu))
     splits = ceil_div(steps, share)
     partials = reserve_partials(schedule, desc, sizes, splits)
-    product = _product(desc, (src, diff_dst), split, tile, share)
-    plan = WeightsPlan(product, sizes, partials, Size(share))
+    product = _product(desc, (diff_dst, src), split, tile, share)
+    plan = WeightsPlan(product, sizes, outputs, partials, Size(share))
     schedule.launches.append(_launch(weights_kernel, plan, splits * programs))
     add_reduction(schedule, desc, partials, sizes, splits)
     return schedule
@@ -182,7 +187,8 @@ def checked_split(desc: ConvDesc, gpu: Gpu) -> Split:
     first, second = views.factors_of(desc)
     split = tiles.split_for(desc, (first.desc.dtype, second.desc.dtype))
     if desc.direction != "backward_weights" and sums == "f32":
-        most = _MOST_CHUNKS * tiles.tile_for(desc, gemm, split, gpu).chunk
+        chunks = _MOST_CHUNKS if split.pieces == 1 else _MOST_LONG_CHUNKS
+        most = chunks * tiles.tile_for(desc, gemm, split, gpu).chunk
         if gemm.k > most:
             raise Skip(f"needs at most {most} terms in a sum, got {gemm.k}")
     return split

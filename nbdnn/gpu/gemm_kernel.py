@@ -1,7 +1,7 @@
 """The kernels of `gemm.py`.
 
 dst[pixel, oc]         = Σ over (tap, ic): src[pixel at tap, ic] · weights[oc, ic, tap]
-partial[(tap, ic), oc] = Σ over a split's pixels: src[pixel at tap, ic] · diff_dst[pixel, oc]
+partial[oc, (tap, ic)] = Σ over a split's pixels: diff_dst[pixel, oc] · src[pixel at tap, ic]
 """
 
 import triton
@@ -16,34 +16,33 @@ from nbdnn.gpu.staging_kernel import cut
 def _fetch(
     pointers: tl.tuple, factor: tl.tuple, index: tl.tuple, live: tl.tensor, dtype: tl.constexpr
 ) -> tl.tuple:
+    """A tile's pieces, and their sum."""
     start = address(pointers, factor.view, index, live)
+    first = tl.load(start, live, 0.0)
+    whole = first.to(tl.float32)
     if factor.stored:
-        pieces: tl.tuple = ()
-        for piece in tl.static_range(factor.number):
+        pieces: tl.tuple = (first,)
+        for piece in tl.static_range(1, factor.number):
             pieces = pieces + (tl.load(start + piece * factor.pitch, live, 0.0),)
+            whole += pieces[piece].to(tl.float32)
     else:
-        pieces = cut(tl.load(start, live, 0.0), dtype, factor.number)
-    return pieces
+        pieces = cut(whole, dtype, factor.number)
+    return pieces, whole
 
 
 @triton.jit
-def _add_products(left: tl.tuple, right: tl.tuple, leading: tl.tensor, rest: tl.tensor) -> tl.tuple:
-    for i in tl.static_range(len(left)):
-        for j in tl.static_range(len(right)):
-            if i + j == 0:
-                leading = tl.dot(left[i], right[j], leading)
-            elif i + j < len(left) or i + j < len(right):
-                rest = tl.dot(left[i], right[j], rest)
-    return leading, rest
-
-
-@triton.jit
-def _zeros(tile: tl.tuple, dtype: tl.constexpr) -> tl.tensor:
-    if tile.swapped:
-        zeros = tl.zeros((tile.columns, tile.rows), dtype)
+def _add_products(left: tl.tuple, right: tl.tuple, sums: tl.tensor) -> tl.tensor:
+    """Tensor cores truncate as they add, so pieces' products start from 0, the smallest first."""
+    if len(left) + len(right) == 2:
+        sums = tl.dot(left[0], right[0], sums)
     else:
-        zeros = tl.zeros((tile.rows, tile.columns), dtype)
-    return zeros
+        step = tl.zeros_like(sums)
+        for order in tl.static_range(max(len(left), len(right)) - 1, -1, -1):
+            for i in tl.static_range(len(left)):
+                if i <= order and order - i < len(right):
+                    step = tl.dot(left[i], right[order - i], step)
+        sums += step
+    return sums
 
 
 @triton.jit
@@ -54,18 +53,23 @@ def _chunk(
     place: tl.tuple,
     start: tl.tensor,
     stop: tl.tensor,
-) -> tl.tensor:
-    # The first pieces' products have sums of their own, which alone decide what is not finite.
-    leading, rest = _zeros(plan.product.tile, tl.float32), _zeros(plan.product.tile, tl.float32)
+) -> tl.tuple:
+    # Triton 3.6 refills a tile too early if registers and a product in flight both read it. Pieces'
+    # products are never left in flight; otherwise tensor cores add up the rows too, against ones.
+    is_cut: tl.constexpr = plan.product.left.number + plan.product.right.number > 2
+    depth: tl.constexpr = plan.product.tile.depth
+    sums = tl.zeros((plan.product.tile.tall, plan.product.tile.wide), tl.float32)
+    rows = tl.zeros((plan.product.tile.tall, depth if is_cut else 16), tl.float32)
+    ones = tl.full((depth, 16), 1, tl.float32).to(plan.product.piece_type)
     for step in range(start, stop):
-        first, second = fetch(pointers, plan, place, step)
-        if plan.product.tile.swapped:
-            leading, rest = _add_products(second, first, leading, rest)
+        left, right = fetch(pointers, plan, place, step)
+        sums = _add_products(left[0], right[0], sums)
+        if is_cut:
+            rows += left[1]
         else:
-            leading, rest = _add_products(first, second, leading, rest)
-    if plan.product.first.number + plan.product.second.number > 2:
-        leading = tl.where(tl.abs(leading) < float("inf"), leading + rest, leading)
-    return leading.to(plan.product.sum_type)
+            rows = tl.dot(left[0][0], ones, rows)
+    totals = tl.sum(rows if is_cut else rows / 16, 1, keep_dims=True)
+    return sums.to(plan.product.sum_type), totals.to(tl.float64)
 
 
 @triton.jit
@@ -76,16 +80,21 @@ def _sums(
     place: tl.tuple,
     start: tl.tensor,
     stop: tl.tensor,
-) -> tl.tensor:
-    """`fetch(pointers, plan, place, step)` gives the pieces of both factors."""
+) -> tl.tuple:
+    """The product, and the sum of each of the left factor's rows, which is free if unused.
+
+    `fetch(pointers, plan, place, step)` gives a tile of each factor.
+    """
     if plan.product.is_chunked:
         steps: tl.constexpr = plan.product.tile.chunk // plan.product.tile.depth
-        sums = _zeros(plan.product.tile, plan.product.sum_type)
+        sums = tl.zeros((plan.product.tile.tall, plan.product.tile.wide), plan.product.sum_type)
+        totals = tl.zeros((plan.product.tile.tall, 1), tl.float64)
         for first in range(start, stop, steps):
-            sums += _chunk(fetch, pointers, plan, place, first, tl.minimum(first + steps, stop))
+            chunk = _chunk(fetch, pointers, plan, place, first, tl.minimum(first + steps, stop))
+            sums, totals = sums + chunk[0], totals + chunk[1]
     else:
-        sums = _chunk(fetch, pointers, plan, place, start, stop)
-    return sums
+        sums, totals = _chunk(fetch, pointers, plan, place, start, stop)
+    return sums, totals
 
 
 @triton.jit
@@ -107,115 +116,85 @@ def _terms(
 
 @triton.jit
 def _gather(
-    pointers: tl.tuple, plan: tl.tuple, group: tl.tensor, pixel: tl.tensor, terms: tl.tuple
+    pointers: tl.tuple,
+    plan: tl.tuple,
+    factor: tl.tuple,
+    group: tl.tensor,
+    pixel: tl.tensor,
+    terms: tl.tuple,
 ) -> tl.tuple:
     taps, channel, live = terms
     outputs = unravel(pixel, plan.geometry.outputs)
     live = live & (pixel < plan.geometry.pixels)
     places, live = inputs_at(outputs[1:], taps, live, plan.geometry.windows)
     index = (outputs[0], group, channel) + places
-    return _fetch(pointers, plan.product.first, index, live, plan.product.piece_type)
+    return _fetch(pointers, factor, index, live, plan.product.piece_type)
 
 
 @triton.jit
 def _data_tiles(pointers: tl.tuple, plan: tl.tuple, place: tl.tuple, step: tl.tensor) -> tl.tuple:
     group, pixel, oc = place
-    depth: tl.constexpr = plan.product.tile.depth
-    swapped: tl.constexpr = plan.product.tile.swapped
-    data = _gather(pointers, plan, group, pixel, _terms(plan.geometry, step, depth, not swapped))
-    taps, channel, live = _terms(plan.geometry, step, depth, swapped)
+    terms = _terms(plan.geometry, step, plan.product.tile.depth, True)
+    data = _gather(pointers, plan, plan.product.left, group, pixel, terms)
+    taps, channel, live = _terms(plan.geometry, step, plan.product.tile.depth, False)
     index, live = (oc, group, channel) + taps, live & (oc < plan.geometry.oc)
-    return data, _fetch(pointers, plan.product.second, index, live, plan.product.piece_type)
+    return data, _fetch(pointers, plan.product.right, index, live, plan.product.piece_type)
 
 
 @triton.jit
 def data_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
-    rows: tl.constexpr = plan.product.tile.rows
-    columns: tl.constexpr = plan.product.tile.columns
-    swapped: tl.constexpr = plan.product.tile.swapped
-    across: tl.constexpr = (plan.geometry.oc + columns - 1) // columns
+    tall: tl.constexpr = plan.product.tile.tall
+    wide: tl.constexpr = plan.product.tile.wide
+    across: tl.constexpr = (plan.geometry.oc + wide - 1) // wide
     terms: tl.constexpr = plan.geometry.taps * plan.geometry.ic
     # Programs that run together share their pixels, so src leaves main memory once.
     item = tl.program_id(0).to(index_type)
     row, column = item // (across * plan.geometry.groups), item % across
     group = item // across % plan.geometry.groups
-    place = group, span(row, rows, swapped), span(column, columns, not swapped)
+    place = group, span(row, tall, False), span(column, wide, True)
     steps: tl.constexpr = (terms + plan.product.tile.depth - 1) // plan.product.tile.depth
-    sums = _sums(_data_tiles, pointers, plan, place, 0, steps)
+    sums = _sums(_data_tiles, pointers, plan, place, 0, steps)[0]
 
-    if plan.writes_planes != swapped:  # Threads store along the last axis.
+    if plan.writes_planes:  # Threads store along the last axis.
         sums = tl.trans(sums)
-    pixel, oc = span(row, rows, plan.writes_planes), span(column, columns, not plan.writes_planes)
+    pixel, oc = span(row, tall, plan.writes_planes), span(column, wide, not plan.writes_planes)
     outputs, channels = unravel(pixel, plan.geometry.outputs), oc < plan.geometry.oc
     index = (outputs[0], group * plan.geometry.oc + oc) + outputs[1:]
     finish(pointers, plan.store, sums, index, (pixel < plan.geometry.pixels) & channels, channels)
 
 
 @triton.jit
-def _gradients(
-    pointers: tl.tuple, plan: tl.tuple, group: tl.tensor, pixel: tl.tensor, oc: tl.tensor
-) -> tl.tuple:
-    outputs = unravel(pixel, plan.geometry.outputs)
-    index = (outputs[0], group, oc) + outputs[1:]
-    live = (pixel < plan.geometry.pixels) & (oc < plan.geometry.oc)
-    return _fetch(pointers, plan.product.second, index, live, plan.product.piece_type)
-
-
-@triton.jit
 def _weights_tiles(
     pointers: tl.tuple, plan: tl.tuple, place: tl.tuple, step: tl.tensor
 ) -> tl.tuple:
-    group, terms, oc = place
-    depth: tl.constexpr = plan.product.tile.depth
-    swapped: tl.constexpr = plan.product.tile.swapped
-    src = _gather(pointers, plan, group, span(step, depth, not swapped), terms)
-    return src, _gradients(pointers, plan, group, span(step, depth, swapped), oc)
-
-
-@triton.jit
-def _channel_sums(
-    pointers: tl.tuple,
-    plan: tl.tuple,
-    group: tl.tensor,
-    oc: tl.tensor,
-    start: tl.tensor,
-    stop: tl.tensor,
-) -> tl.tensor:
-    depth: tl.constexpr = plan.product.tile.depth
-    steps: tl.constexpr = 128  # that are added in f32
-    total = tl.zeros(oc.shape, tl.float64)
-    for first in range(start, stop, steps):
-        sums = tl.zeros((depth, plan.product.tile.columns), tl.float32)
-        for step in tl.range(first, tl.minimum(first + steps, stop), loop_unroll_factor=4):
-            pieces = _gradients(pointers, plan, group, span(step, depth, False), oc)
-            value = pieces[0].to(tl.float32)
-            for piece in tl.static_range(1, len(pieces)):
-                value = tl.where(tl.abs(value) < float("inf"), value + pieces[piece], value)
-            sums += value
-        total += tl.sum(sums, 0, keep_dims=True)
-    return total
+    group, oc, terms = place
+    pixel = span(step, plan.product.tile.depth, True)
+    outputs = unravel(pixel, plan.gradient_outputs)
+    index = (outputs[0], group, oc) + outputs[1:]
+    live = (pixel < plan.geometry.pixels) & (oc < plan.geometry.oc)
+    gradients = _fetch(pointers, plan.product.left, index, live, plan.product.piece_type)
+    pixel = span(step, plan.product.tile.depth, False)
+    return gradients, _gather(pointers, plan, plan.product.right, group, pixel, terms)
 
 
 @triton.jit
 def weights_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
-    rows: tl.constexpr = plan.product.tile.rows
-    columns: tl.constexpr = plan.product.tile.columns
-    swapped: tl.constexpr = plan.product.tile.swapped
-    across: tl.constexpr = (plan.geometry.oc + columns - 1) // columns
-    down: tl.constexpr = (plan.geometry.taps * plan.geometry.ic + rows - 1) // rows
+    tall: tl.constexpr = plan.product.tile.tall
+    wide: tl.constexpr = plan.product.tile.wide
+    down: tl.constexpr = (plan.geometry.oc + tall - 1) // tall
+    across: tl.constexpr = (plan.geometry.taps * plan.geometry.ic + wide - 1) // wide
     # Programs that run together share their split, so each pixel leaves main memory once.
     item = tl.program_id(0).to(index_type)
+    row, item = item % down, item // down
     column, item = item % across, item // across
-    row, item = item % (down + plan.partials.has_bias), item // (down + plan.partials.has_bias)
     group, split = item % plan.geometry.groups, item // plan.geometry.groups
     start = split * plan.steps
     stop = tl.minimum(start + plan.steps, tl.cdiv(plan.geometry.pixels, plan.product.tile.depth))
-    if row < down:
-        oc = span(column, columns, not swapped)
-        place = group, _terms(plan.geometry, row, rows, swapped), oc
-        sums = _sums(_weights_tiles, pointers, plan, place, start, stop)
-        store_weights(pointers, plan, split, group, oc, span(row, rows, swapped), sums)
-    elif plan.partials.has_bias:
-        channel = span(column, columns, True)
-        totals = _channel_sums(pointers, plan, group, channel, start, stop)
-        store_bias(pointers, plan, split, group, channel, totals)
+    oc = span(row, tall, False)
+    place = group, oc, _terms(plan.geometry, column, wide, True)
+    if plan.partials.has_bias and column == 0:
+        sums, totals = _sums(_weights_tiles, pointers, plan, place, start, stop)
+        store_bias(pointers, plan, split, group, oc, totals)
+    else:
+        sums = _sums(_weights_tiles, pointers, plan, place, start, stop)[0]
+    store_weights(pointers, plan, split, group, oc, span(column, wide, True), sums)

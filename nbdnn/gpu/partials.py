@@ -14,7 +14,8 @@ from nbdnn.gpu.views import Geometry
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.window import ceil_div, round_up
 
-_TILE_ELEMENTS = 1024
+_TILE_ELEMENTS, _SECTOR = 1024, 8
+_BUSY_ELEMENTS = 1 << 18  # Loads of so many at once keep a GPU busy.
 
 
 class Partials(NamedTuple):
@@ -37,8 +38,10 @@ class ReductionPlan(NamedTuple):
     taps: int
     padded_oc: int
     padded_ic: int
-    rows: int
+    rows: int  # the splits that are read at once
+    tile_taps: int
     columns: int
+    bias_programs: int
     convert: Any
 
 
@@ -54,7 +57,11 @@ def add_reduction(
     schedule: Schedule, desc: ConvDesc, partials: Partials, sizes: Geometry, splits: int
 ) -> None:
     problem = desc.problem
-    rows = 32 if splits > 32 else power_of_two(splits, 1, 4)
+    pairs, tile_taps = prod(problem.weights_shape[:2]), power_of_two(sizes.taps, 1, 16)
+    # Few weights have many splits, which threads must then share.
+    rows = power_of_two(min(splits, _BUSY_ELEMENTS // (pairs * sizes.taps)), 1, 32)
+    columns = max(_TILE_ELEMENTS // (rows * tile_taps), _SECTOR)
+    bias_programs = ceil_div(problem.oc, columns) * partials.has_bias
     plan = ReductionPlan(
         partials,
         Size(splits),
@@ -65,8 +72,10 @@ def add_reduction(
         sizes.oc,
         sizes.ic,
         rows,
-        _TILE_ELEMENTS // rows,
+        tile_taps,
+        columns,
+        bias_programs,
         formulas.converter("f64", desc.weights.dtype),
     )
-    count = prod(problem.weights_shape) + problem.oc * partials.has_bias
-    schedule.launches.append(Launch(reduction_kernel, plan, ceil_div(count, plan.columns)))
+    programs = ceil_div(pairs, columns) * ceil_div(sizes.taps, tile_taps) + bias_programs
+    schedule.launches.append(Launch(reduction_kernel, plan, programs))

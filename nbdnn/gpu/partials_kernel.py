@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from nbdnn.gpu.indexing_kernel import span
+
 
 @triton.jit
 def _start(pointers: tl.tuple, partials: tl.tuple, split: tl.tensor) -> tl.tensor:
@@ -40,25 +42,39 @@ def store_bias(
 
 
 @triton.jit
-def reduction_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
-    """Its elements are those of diff_weights and then those of diff_bias."""
-    terms: tl.constexpr = plan.ic * plan.taps
-    weights: tl.constexpr = plan.groups * plan.oc * terms
-    element = tl.program_id(0).to(index_type) * plan.columns + tl.arange(0, plan.columns)
-    is_weight = element < weights
-    live = element < weights + plan.groups * plan.oc * plan.partials.has_bias
-    channel = tl.where(is_weight, element // terms, element - weights)
-    channel = channel // plan.oc * plan.padded_oc + channel % plan.oc
-    term = element % plan.taps * plan.padded_ic + element // plan.taps % plan.ic
-    of_weight = channel * (plan.taps * plan.padded_ic) + term
-    offset = tl.where(is_weight, of_weight, plan.partials.bias_start + channel)
-
-    sums = tl.zeros((plan.rows, plan.columns), tl.float64)
-    for first in range(0, plan.splits, plan.rows):
-        split = (first + tl.arange(0, plan.rows).to(index_type))[:, None]
+def _total(pointers: tl.tuple, plan: tl.tuple, offset: tl.tensor, live: tl.tensor) -> tl.tensor:
+    sums = tl.zeros((plan.rows, offset.shape[0], plan.columns), tl.float64)
+    for first in tl.range(0, plan.splits, plan.rows, loop_unroll_factor=4):
+        split = (first + tl.arange(0, plan.rows).to(offset.dtype))[:, None, None]
         start = _start(pointers, plan.partials, split)
-        sums += tl.load(start + offset[None, :], (split < plan.splits) & live[None, :], 0.0)
-    result = plan.convert(tl.sum(sums, 0))
-    tl.store(pointers[1] + element, result, is_weight)
-    if plan.partials.has_bias:
-        tl.store(pointers[3] + (element - weights), result, live & ~is_weight)
+        sums += tl.load(start + offset[None], (split < plan.splits) & live[None], 0.0)
+    return plan.convert(tl.sum(sums, 0))
+
+
+@triton.jit
+def _padded(plan: tl.tuple, channel: tl.tensor) -> tl.tensor:
+    return channel // plan.oc * plan.padded_oc + channel % plan.oc
+
+
+@triton.jit
+def reduction_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr) -> None:
+    """A tile of diff_weights is read as taps × pairs (oc, ic), and written transposed."""
+    channels: tl.constexpr = plan.groups * plan.oc
+    down: tl.constexpr = (plan.taps + plan.tile_taps - 1) // plan.tile_taps
+    item = tl.program_id(0).to(index_type) - plan.bias_programs
+    if plan.partials.has_bias and item < 0:
+        channel = span(item + plan.bias_programs, plan.columns, True)
+        bias = _total(
+            pointers, plan, _padded(plan, channel) + plan.partials.bias_start, channel < channels
+        )
+        tl.store(pointers[3] + channel, bias, channel < channels)
+    else:
+        tap, pair = span(item % down, plan.tile_taps, False), span(item // down, plan.columns, True)
+        offset = (
+            _padded(plan, pair // plan.ic) * plan.taps + tap
+        ) * plan.padded_ic + pair % plan.ic
+        live = (tap < plan.taps) & (pair < channels * plan.ic)
+        total, place = _total(pointers, plan, offset, live), pair * plan.taps + tap
+        if plan.taps > 1:
+            total, place, live = tl.trans(total), tl.trans(place), tl.trans(live)
+        tl.store(pointers[1] + place, total, live)

@@ -8,16 +8,16 @@ from nbdnn.gpu.indexing_kernel import address, read, span, unravel
 
 @triton.jit
 def cut(value: tl.tensor, dtype: tl.constexpr, count: tl.constexpr) -> tl.tuple:
-    """Pieces that add up to `value`, largest first. Only the first means anything if not finite.
+    """Pieces that add up to `value`, largest first.
 
-    All but the last are truncated, as rounding up could overflow.
+    All but the last are truncated, as rounding up could overflow. What is not finite has ±1 for
+    those, and so lies in the last, which meets no other factor's low pieces: they might be 0.
     """
     pieces: tl.tuple = ()
     if count > 1:
-        value += 0.0  # This quiets a NaN, which truncation might otherwise make infinite.
+        mask = tl.where(tl.abs(value) < float("inf"), -0x10000, -0x40800000)
     for _ in tl.static_range(count - 1):
-        kept = value.to(tl.int32, bitcast=True) & (-0x10000 if dtype == tl.bfloat16 else -0x2000)
-        piece = kept.to(tl.float32, bitcast=True)
+        piece = (value.to(tl.int32, bitcast=True) & mask).to(tl.float32, bitcast=True)
         pieces = pieces + (piece.to(dtype),)
         value -= piece
     return pieces + (value.to(dtype),)

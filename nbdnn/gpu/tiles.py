@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from math import prod
 from typing import NamedTuple
 
 from nbdnn.conv.desc import ConvDesc
@@ -12,6 +13,8 @@ from nbdnn.layouts.window import ceil_div
 
 _REGISTERS = 65536  # of a processor
 _LONGEST_SPLIT = 1 << 15  # in terms
+_NARROW_PENALTY = 1.13  # of 64 columns against 128, which cut the left factor half as often
+_MOST_LATE_USES = 512  # An element of src that is in more products repays a pass to cut it.
 _STEPS_AROUND = 8  # what it costs to start a program, and to store and add up its partial sums
 
 
@@ -27,7 +30,7 @@ class Split(NamedTuple):
 
 # Named for their products. Two pieces of bf16 can err by 3e-5, and so serve only `fpmath`.
 BF16X6, BF16X3, BF16 = Split("bf16", 3), Split("bf16", 2), Split("bf16", 1)
-TF32X3, TF32, F16 = Split("f32", 2), Split("f32", 1), Split("f16", 1)
+TF32, F16 = Split("f32", 1), Split("f16", 1)
 
 
 def split_for(desc: ConvDesc, types: tuple[str, str]) -> Split:
@@ -43,26 +46,25 @@ def split_for(desc: ConvDesc, types: tuple[str, str]) -> Split:
 
 
 class Tile(NamedTuple):
-    """`rows` × `columns` sums, over `depth` terms a step. Rows are the GEMM view's M."""
+    """`tall` × `wide` sums, over `depth` terms a step.
 
-    rows: int
-    columns: int
+    Data has pixels × channels. The weights' gradient takes the swapped form, oc × (tap, ic).
+    """
+
+    tall: int
+    wide: int
     depth: int
     warps: int
     stages: int
-    swapped: bool  # computes Cᵀ = Bᵀ · Aᵀ
-    splits_ahead: bool  # cuts the left factor in a pass of its own, as the right one always is
-    chunk: int  # the most terms that tensor cores add up in a row
     occupancy: int  # programs for each processor that registers leave room for
+    cuts_both: bool  # as they are loaded; or else the right factor is cut in a pass of its own
+    chunk: int  # the most terms that are added up in a row
+    longest: int  # the most terms in a split of the sum
 
     @property
     def registers(self) -> int:
         """The most for each thread."""
         return min(255, _REGISTERS // (32 * self.warps * self.occupancy) // 8 * 8)
-
-    def cuts_late(self, is_first: bool) -> bool:
-        """Only the left factor of a product can come from registers."""
-        return is_first != self.swapped and not self.splits_ahead
 
 
 def power_of_two(size: int, least: int, most: int) -> int:
@@ -70,43 +72,67 @@ def power_of_two(size: int, least: int, most: int) -> int:
     return min(max(1 << (max(size, 1) - 1).bit_length(), least), most)
 
 
-def _chunk(desc: ConvDesc) -> int:
+def _chunk(desc: ConvDesc, split: Split) -> int:
     """Tensor cores truncate as they add, so their error grows in line with the terms."""
     if desc.arithmetic.sums == "s32":
         return 256  # 256 · 255² < 2²⁴, so these sums are exact.
+    if split.pieces > 1:
+        return 144 * 32  # Each step is rounded once, and f32 promises 167 roundings.
     is_exact = itemsize(desc.arguments[desc.outputs[0]].dtype) >= 4
     return 512 if is_exact and desc.attributes.fpmath == "strict" else _LONGEST_SPLIT
 
 
-def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
-    chunk, for_weights = _chunk(desc), desc.direction == "backward_weights"
-    terms = min(gemm.k, _LONGEST_SPLIT) if for_weights else gemm.k
-    is_heavy = split.pieces > 1 or terms > chunk  # It holds two or three sets of sums.
-    depth = power_of_two(gemm.k, 16, 32 if split.pieces > 1 or split.dtype == "f32" else 64)
-    # The right factor is cut in a pass of its own, so that is the smaller one.
-    swapped = for_weights and gemm.n > gemm.m
-    left, right = (gemm.n, gemm.m) if swapped else (gemm.m, gemm.n)
-    tall, wide = power_of_two(left, 64, 128), power_of_two(right, 16, 128)
+def _of_pieces(gemm: Gemm, gpu: Gpu) -> tuple[int, int, int, int]:
+    """Each product of pieces waits for the last, so other programs must fill the gaps."""
 
-    def programs() -> int:
-        return gemm.batch * ceil_div(left, tall) * ceil_div(right, wide)
+    def cost(wide: int, occupancy: int) -> int:
+        programs = gemm.batch * ceil_div(gemm.m, 64) * ceil_div(gemm.n, wide)
+        return ceil_div(programs, occupancy * gpu.processors) * occupancy * wide
 
-    if not for_weights and programs() < gpu.processors * 2 // 3:
+    if gemm.n > 64 and cost(128, 2) < cost(64, 3) * _NARROW_PENALTY:
+        return 64, 128, 4, 2
+    # Where a step spans several taps, it is the gathering that takes the time.
+    return 64, power_of_two(gemm.n, 16, 64), 4, 4 if gemm.k % 32 else 3
+
+
+def _of_data(gemm: Gemm, is_chunked: bool, gpu: Gpu) -> tuple[int, int, int, int]:
+    tall, wide = power_of_two(gemm.m, 64, 128), power_of_two(gemm.n, 16, 128)
+    if gemm.batch * ceil_div(gemm.m, tall) * ceil_div(gemm.n, wide) < gpu.processors * 2 // 3:
         tall = 64
-    warps = 8 if tall == 128 and (is_heavy or wide == 128) else 4
-    step_bytes = depth * (tall * (4 if split.pieces > 1 else 2) + wide * split.pieces * 2)
-    step_bytes *= itemsize(split.dtype) // 2
-    # Without several sets of sums, registers leave room for two programs on a processor.
-    occupancy = 1 if is_heavy and warps == 8 and wide >= 64 else 2
+    if tall == wide == 128:
+        return tall, wide, 8, 1 if is_chunked else 2
+    return tall, wide, 4, 2
+
+
+def _of_gradient(gemm: Gemm, cuts_ahead: bool) -> tuple[int, int, int, int]:
+    """Each program stores a whole tile of partial sums, so few and large ones are best."""
+    tall, wide = power_of_two(gemm.n, 64, 64 if cuts_ahead else 128), power_of_two(gemm.m, 16, 128)
+    return (tall, wide, 8, 1) if tall == wide == 128 else (tall, wide, 4, 2)
+
+
+def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
+    chunk, is_cut, cuts_both = _chunk(desc, split), split.pieces > 1, False
+    depth = power_of_two(gemm.k, 16, 32 if is_cut or split.dtype == "f32" else 64)
+    if desc.direction == "backward_weights":
+        uses = gemm.n * prod(axis.kernel / axis.stride for axis in desc.problem.axes)
+        cuts_both = is_cut and uses <= _MOST_LATE_USES
+        tall, wide, warps, occupancy = _of_gradient(gemm, is_cut and not cuts_both)
+    elif is_cut:
+        tall, wide, warps, occupancy = _of_pieces(gemm, gpu)
+    else:
+        tall, wide, warps, occupancy = _of_data(gemm, gemm.k > chunk, gpu)
+    nbytes = split.pieces * itemsize(split.dtype)
+    left = desc.src if desc.direction == "forward" else desc.dst
+    step_bytes = depth * (tall * (4 if left.dtype == "f32" else nbytes) + wide * nbytes)
     room = (gpu.shared_bytes // occupancy - 4096) // step_bytes
-    stages = max(1, min(4, room, ceil_div(gemm.k, depth) + 1))
-    rows, columns = (wide, tall) if swapped else (tall, wide)
-    return Tile(rows, columns, depth, warps, stages, swapped, False, chunk, occupancy)
+    stages = max(1, min(4 if warps == 8 else 3, room, ceil_div(gemm.k, depth) + 1))
+    longest = chunk if is_cut else _LONGEST_SPLIT
+    return Tile(tall, wide, depth, warps, stages, occupancy, cuts_both, chunk, longest)
 
 
 def splits_for(tile: Tile, programs: int, steps: int, gpu: Gpu) -> int:
     """Into how many parts a sum is split, each with its own `programs`, so that waves are full."""
-    wave, least = tile.occupancy * gpu.processors, ceil_div(steps * tile.depth, _LONGEST_SPLIT)
+    wave, least = tile.occupancy * gpu.processors, ceil_div(steps * tile.depth, tile.longest)
 
     def cost(splits: int) -> int:
         return ceil_div(splits * programs, wave) * (ceil_div(steps, splits) + _STEPS_AROUND)

@@ -119,7 +119,7 @@ def factors_of(desc: ConvDesc) -> tuple[Factor, Factor]:
     return Factor(0, data, zero), Factor(1, weights, tensors.get("weights_zero_point"))
 
 
-def _as_one_batch(desc: MemoryDesc, first_spatial: int, sizes: Sequence[int]) -> MemoryDesc | None:
+def as_one_batch(desc: MemoryDesc, first_spatial: int, sizes: Sequence[int]) -> MemoryDesc | None:
     """The same memory with each pixel an image of its own, if they are evenly spaced."""
     strides = [stride * (n > 1) for stride, n in zip(desc.strides, desc.shape)]
     steps = [(n, s) for n, s in zip(sizes, (strides[0], *strides[first_spatial:])) if n > 1]
@@ -136,7 +136,7 @@ def collapsed(
     if any(axis != Axis(axis.src, axis.src) for axis in axes):
         return None
     sizes = mb, *(axis.src for axis in axes)
-    flat = [_as_one_batch(each, len(each.shape) - len(axes), sizes) for each in tensors]
+    flat = [as_one_batch(each, len(each.shape) - len(axes), sizes) for each in tensors]
     return None if None in flat else [each for each in flat if each]
 
 

@@ -38,6 +38,9 @@ def test_tensor_cores_are_fed_by_vector_copies_and_nothing_spills(direction, dty
     assert set(re.findall(r"cp\.async\.c[ag]\.[^;]*?\], (\w+)[,;]", kernel.asm["ptx"])) == {"0x10"}
     assert "st.global.v4" in kernel.asm["ptx"]
     assert kernel.metadata.shared * tile.occupancy <= INTERPRETER.shared_bytes
+    if "pendings = 1" in kernel.asm["ttgir"]:  # A product in flight needs every stage's buffer.
+        buffers = re.findall(r"local_alloc : \(\) -> !ttg.memdesc<(\d+)x\d+x", kernel.asm["ttgir"])
+        assert set(buffers) == {str(tile.stages)}
     (path := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
     command = [triton.knobs.nvidia.cuobjdump.path, "-res-usage", path]
     assert " STACK:0 " in subprocess.check_output(command, text=True)

@@ -61,25 +61,13 @@ def test_shapes(direction, shape, dtype, channels_last):
     gpu.check(direction, shape, dtype, channels_last)
 
 
-@pytest.mark.parametrize("direction", DIRECTIONS)
+@pytest.mark.interpreted
 @pytest.mark.parametrize("channels_last", [True, False])
-@pytest.mark.parametrize(
-    ("split", "swapped", "splits_ahead"),
-    [
-        small(tiles.BF16X6, True, False),
-        (tiles.BF16X6, False, True),
-        (tiles.TF32X3, False, False),
-        (tiles.TF32X3, True, True),
-    ],
-)
-def test_every_form_of_the_matrix_kernel(
-    direction, channels_last, split, swapped, splits_ahead, monkeypatch
-):
-    rule, shape = tiles.tile_for, POINTWISE if gpu.INTERPRETED else LARGE["above tiles"]
-    form = {"rows": 64, "columns": 64, "warps": 4, "swapped": swapped, "splits_ahead": splits_ahead}
-    monkeypatch.setattr(tiles, "tile_for", lambda *given: rule(*given)._replace(**form, stages=2))
-    monkeypatch.setattr(tiles, "split_for", lambda *_: split)
-    gpu.check(direction, shape, channels_last=channels_last)
+@pytest.mark.parametrize("most_uses", [0, 10**9], ids=["ahead", "late"])
+def test_src_is_cut_either_way_for_the_weights_gradient(channels_last, most_uses, monkeypatch):
+    monkeypatch.setattr(tiles, "_MOST_LATE_USES", most_uses)
+    shape = POINTWISE if gpu.INTERPRETED else LARGE["above tiles"]
+    gpu.check("backward_weights", shape, channels_last=channels_last)
 
 
 @pytest.mark.interpreted

@@ -19,10 +19,10 @@ DEPTHWISE = Shape(1, 1, (12,), (3,), groups=8)
 @pytest.mark.parametrize(
     "shape",
     [
-        small(Shape(4, 516, (3,), (1,)), id="two chunks"),
+        small(Shape(4, 4612, (3,), (1,)), id="two chunks"),
         small(Shape(4, 4, (1100,), (1,)), id="split"),
         pytest.param(Shape(2048, 2048, (5,), (3,), 1), id="channels"),
-        pytest.param(Shape(70000, 2, (2,), (1,)), id="too long for tensor cores"),
+        pytest.param(Shape(80000, 2, (2,), (1,)), id="too long for tensor cores"),
         pytest.param(Shape(8, 8, (500, 500), (2, 2), mb=4), id="pixels"),
         pytest.param(Shape(1, 1, (500, 500), (2, 2), groups=4, mb=4), id="depthwise"),
     ],
