@@ -14,6 +14,7 @@ from nbdnn.eltwise.epilogue import store_channel_lanes
 from nbdnn.pool.axes import LARGEST_FLOAT32_AXIS, Taps
 from nbdnn.pool.plan import GatherSpec, SamplingPlan, ScatterSpec, Strides
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, in_range, least, most
 from nbdnn.simd.lanewise import is_nan, where
@@ -24,6 +25,7 @@ from nbdnn.simd.verb import verb
 
 Span = tuple[int, int, float]
 Range = tuple[int, int]
+_LEAD_BYTES = 2048
 
 
 @verb
@@ -115,6 +117,14 @@ def if_winner(winner: Tile, number: Scalar, gradient: Tile) -> Tile:
     return where(winner.compare("==", number), gradient, 0)
 
 
+@verb
+def prefetch_ahead(line: Shape, place: Pointer) -> None:
+    """Several rows are read at once, by masked loads, which the CPU's prefetcher follows badly."""
+    size = place.dtype.itemsize
+    for first in range(0, line.width * size, LINE_BYTES):
+        tile.prefetch(place + (first + _LEAD_BYTES) // size)
+
+
 def gather_kernel(spec: GatherSpec) -> Entry:
     line, epilogue, span, width = spec.line, spec.epilogue, _SPANS[spec.algorithm], spec.line.width
     is_max, is_avg, is_linear = (spec.algorithm == name for name in ("max", "avg", "linear"))
@@ -130,6 +140,8 @@ def gather_kernel(spec: GatherSpec) -> Entry:
                 place = src + offset(plan.read, kd * plan.d.dilation, kh * plan.h.dilation, 0)
                 for kw in range(w[1]):
                     value = tile.load(line, place + kw * plan.w.dilation * plan.read.w, count)
+                    if not is_linear:
+                        prefetch_ahead(line, place + kw * plan.w.dilation * plan.read.w)
                     if is_max:
                         acc = maximum(acc, value)
                     elif is_linear:

@@ -164,7 +164,7 @@ def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
     plan = SamplingPlan(channels, block, ceil_div(channels, block), d, h, w, bands, *strides)
 
     lanes = engine.target.lanes(itemsize(working))
-    line = Shape(numpy_type(working), 1, 4 if block > 2 * lanes else ceil_div(block, lanes), lanes)
+    line = Shape(numpy_type(working), 1, min(4, ceil_div(block, lanes)), lanes)
     algorithm = desc.algorithm.partition("_")[0]  # The averages differ only in their plans.
     pointers = [each.first_element(refs[role]) for role, each in tensors.items()]
     spec: Spec

@@ -85,10 +85,15 @@ def _load(spec: Spec, target: Target) -> int:
     return int(library[name])
 
 
-def _compile(spec: Spec, target: Target, name: str) -> bytes:
-    # Kernel modules are imported late, and must match the plans that were imported early.
+@functools.cache
+def _check_source(module: str) -> None:
+    """Kernel modules are imported late, and must match the plans that were imported early."""
     if _source_digest() != _IMPORTED_SOURCE:
         raise RuntimeError("nbdnn's files have changed since it was imported; restart Python")
+
+
+def _compile(spec: Spec, target: Target, name: str) -> bytes:
+    _check_source(spec.factory.partition(":")[0])
     from nbdnn.runtime.backend import object_code
 
     return object_code(spec, target, name)

@@ -49,7 +49,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 source.transform(packed, u, source.point_size, planes, Guard(u, u, 0, u))
             for point in range(0, products.points, per_call):
                 here = u + point * source.point_stride
-                if products.u_step:
+                if products.prefetches_u | scratch[1]:
                     ahead = stream(here + source.point_stride, products.u_step)
                 ahead = multiply_rows(
                     products.product,
@@ -89,7 +89,8 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
         )
         ic = group * plan.ic, (group + 1) * plan.ic
         if scratch[0] != block + 1:
-            scratch[0] = block + 1
+            # A thread's first block finds even a small U cold, in a network.
+            scratch[1], scratch[0] = 1 * (scratch[0] == 0), block + 1
             list_strips(plan.tiling, first, stop, strip)
             largest = weights + source.scales + 2 * group * source.scales_pitch
             scales = largest, largest + source.scales_pitch

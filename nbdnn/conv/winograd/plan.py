@@ -64,9 +64,7 @@ def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
     itemsize, point_size = view.dtype.itemsize, design.derived.point_size
     m_point = acc.unfolded.width
     m_tile = odd_lines(points * m_point, itemsize)
-    u_step = 0
-    if design.prefetches_u:
-        u_step = min(2 * LINE_BYTES, ceil_div(acc.width * itemsize, ceil_div(tiles, acc.rows)))
+    u_step = min(2 * LINE_BYTES, ceil_div(acc.width * itemsize, ceil_div(tiles, acc.rows)))
     plan = ProductPlan(
         src_step=acc.fold,
         weights_step=acc.width,
@@ -89,6 +87,7 @@ def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
         multiply,
         points,
         points if small else 1,
+        design.prefetches_u,
         u_step,
         [tile * inputs.v_tile for tile in range(tiles)],
         m_tile,
@@ -188,7 +187,7 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     engine = engine._replace(threads=threads)
     tiling, scratch = _tiling(design, threads), Layout()
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
-    scratch.reserve(LINE_BYTES)  # Which block is in V.
+    scratch.reserve(LINE_BYTES)  # Which block is in V, and whether it is the thread's first.
     inputs = make_inputs(design, "inputs", design.schemes, design.padded_ic, tiles, scratch)
     products, acc = _products(design, inputs, tiles), design.acc
     steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows

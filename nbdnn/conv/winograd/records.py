@@ -61,7 +61,8 @@ class Products(NamedTuple):
     product: Product
     points: int
     points_per_call: int
-    u_step: int  # in bytes, if the next point of U is prefetched
+    prefetches_u: bool  # in every block, and not only in a thread's first
+    u_step: int  # in bytes
     v_rows: list[int]
     m_tile: int
     m_point: int
