@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from benchmarks.figures import Figure
-from benchmarks.sections import eltwise, models, overheads, reorder, throughput
+from benchmarks.sections import eltwise, models, ndimage, overheads, reorder, throughput
 
 
 class Section(NamedTuple):
@@ -39,6 +39,7 @@ SECTIONS = {
     "eltwise": Section(eltwise.floats),
     "eltwise-bytes": Section(eltwise.bytes_),
     "filters": Section(throughput.filters),
+    "ndimage": Section(ndimage.against_scipy),
     "peers": Section(throughput.all_peers),
     "reorder": Section(reorder.against_copy),
     "tiny": Section(overheads.tiny_call),

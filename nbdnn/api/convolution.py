@@ -2,28 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Sequence
-from importlib import import_module
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api import jobs
+from nbdnn.api.adapters import dask_adapter
 from nbdnn.api.extras import Values, extras_of
 from nbdnn.api.operands import Operand
 from nbdnn.api.options import Keywords, Padding
 from nbdnn.api.shapes import as_shape
 from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.post_ops import PostOp
-
-
-def dask_adapter(array: Any) -> ModuleType | None:
-    """`nbdnn.dask`, if this is a Dask array. It lies above this layer, and so is looked up late."""
-    is_lazy = isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
-    return import_module("nbdnn.dask") if is_lazy else None
 
 
 def convolution(

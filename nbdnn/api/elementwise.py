@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from nbdnn.api.devices import gpu
+from nbdnn.api.adapters import gpu
 from nbdnn.api.extras import Values, quantisers
 from nbdnn.api.operands import (
     Binding,

@@ -7,16 +7,28 @@ from collections.abc import Callable
 from typing import Any
 
 from nbdnn.api import jobs
+from nbdnn.api.adapters import gpu
 from nbdnn.api.convolution import convolution
-from nbdnn.api.devices import gpu
 from nbdnn.api.elementwise import plan_elementwise
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.extras import extras_of, quantisers
 from nbdnn.api.options import Keywords
+from nbdnn.api.sampling_call import Resizing, SamplingCall, Window, plan_sampling
 from nbdnn.api.shapes import as_shape
 from nbdnn.layouts.arrays import is_on_device
 
-_MODULES = "nbdnn.api.convolution", "nbdnn.api.deconvolution", "nbdnn.api.elementwise"
+_MODULES = [f"nbdnn.api.{n}" for n in ("convolution", "deconvolution", "elementwise", "sampling")]
+
+
+def _plan_sampling(given: dict[str, Any]) -> SamplingCall:
+    kind: Any = Window if "kernel" in given else Resizing
+    keywords = Keywords(
+        **{n: given[n] for n in ("channels_last", "dtype", "post_ops") if n in given}
+    )
+    arrays: dict[str, Any] = {name: given[name] for name in ("diff_dst", "src") if name in given}
+    shape = as_shape(given["src_shape"], "src_shape") if "src_shape" in given else None
+    method, operands = kind(*map(given.get, kind._fields)), given.get("operands", ())
+    return plan_sampling(method, keywords, arrays, operands, shape, given["out"])[0]
 
 
 def explain(*arguments: Any, **keywords: Any) -> Explanation:
@@ -30,12 +42,14 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
     if getattr(function, "__module__", None) not in _MODULES:
         raise TypeError(
             f"the function is {getattr(function, '__name__', function)}; expected nbdnn's "
-            "convolution, deconvolution, elementwise or a gradient of one. "
+            "convolution, deconvolution, elementwise, pooling, upsample or a gradient of one. "
             "For a layer, call layer.explain(src)"
         )
     bound = inspect.signature(function).bind(*arguments, **keywords)
     bound.apply_defaults()
     given, (first, second, *rest) = bound.arguments, bound.args
+    if "kernel" in given or "scale_factor" in given:
+        return Explanation.of(_plan_sampling(given).search)
     scales, zero_points, out = given.get("scales"), given.get("zero_points"), given["out"]
     device = gpu() if is_on_device(given.get("src", first)) else None
     if "alpha" in given:

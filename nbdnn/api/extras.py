@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.devices import OnDevice
+from nbdnn.api.adapters import OnDevice
 from nbdnn.api.operands import Operand, as_host_operand, as_operand
 from nbdnn.eltwise.quantisers import (
     ROLES,

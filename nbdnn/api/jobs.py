@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from nbdnn.api.adapters import gpu
 from nbdnn.api.call import DataCall
-from nbdnn.api.devices import gpu
 from nbdnn.api.extras import Extras
 from nbdnn.api.operands import Operand, as_operand, as_out, form_of
 from nbdnn.api.options import Keywords, Options, parse_options

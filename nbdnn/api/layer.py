@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbdnn.api.adapters import gpu
 from nbdnn.api.call import DataCall
-from nbdnn.api.devices import gpu
 from nbdnn.api.explanation import Explanation
 from nbdnn.api.extras import Extras, Values, layer_quantisers, post_op_operands
 from nbdnn.api.operands import Form, Operand, as_host_operand, as_operand, as_out, form_of, setting

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.devices import gpu
+from nbdnn.api.adapters import gpu
 from nbdnn.dispatch import cache
 from nbdnn.dispatch.primitive import Primitive
 from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable, is_on_device

@@ -56,12 +56,12 @@ class Options(NamedTuple):
         padding = self.padding
         if isinstance(padding, str):
             axes = zip(src_shape[2:], self.weights_shape[2:], self.stride, self.dilation)
-            padding = tuple(_same_padding(*axis) for axis in axes)
+            padding = tuple(same_padding(*axis) for axis in axes)
         window = self.stride, self.dilation, padding, self.padding_mode
         return make_problem(src_shape, self.weights_shape, self.groups, *window)
 
 
-def _same_padding(size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
+def same_padding(size: int, kernel: int, stride: int, dilation: int) -> tuple[int, int]:
     """The padding that gives ⌈size / stride⌉ outputs, with the odd one on the right."""
     total = max(0, (ceil_div(size, stride) - 1) * stride + extent(kernel, dilation) - size)
     return total // 2, total - total // 2

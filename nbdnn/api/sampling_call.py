@@ -18,7 +18,7 @@ from nbdnn.api.operands import (
     form_of,
     memory_order,
 )
-from nbdnn.api.options import Keywords, Options, _same_padding, parse_options
+from nbdnn.api.options import Keywords, Options, parse_options, same_padding
 from nbdnn.conv.geometry import per_axis
 from nbdnn.dispatch.cache import forgettable
 from nbdnn.dispatch.primitive import Primitive
@@ -75,7 +75,7 @@ def _window_keywords(method: Window, options: Options, sizes: tuple[int, ...]) -
     stride = per_axis(kernel if method.stride is None else method.stride, rank, "stride", 1)
     padding = options.padding
     if isinstance(padding, str):
-        padding = tuple(map(_same_padding, sizes, kernel, stride, options.dilation))
+        padding = tuple(map(same_padding, sizes, kernel, stride, options.dilation))
     window = {"kernel": kernel, "stride": stride, "dilation": options.dilation}
     return window | dict(zip(("padding_l", "padding_r"), zip(*padding)))
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from nbdnn.api.adapters import OnDevice
 from nbdnn.api.call import DataCall
-from nbdnn.api.devices import OnDevice
 from nbdnn.api.elementwise import EltwiseCall
 from nbdnn.api.jobs import channel_sums
 from nbdnn.api.operands import Result

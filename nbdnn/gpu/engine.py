@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, cast
 
 import torch
 
-from nbdnn.api.devices import LEAST_CAPABILITY
+from nbdnn.api.adapters import LEAST_CAPABILITY
 from nbdnn.runtime.program import Engine
 
 LIST_PREFIX = "gpu_"

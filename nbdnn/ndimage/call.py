@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nbdnn.api.convolution import dask_adapter
+from nbdnn.api.adapters import dask_adapter
 from nbdnn.api.operands import Binding, Form, allocator, described, form_of, setting
 from nbdnn.layouts.arrays import as_array, ascending, is_addressable
 from nbdnn.layouts.memory_desc import MemoryDesc

@@ -9,6 +9,7 @@ import llvmlite.binding as llvm
 from numba.core.compiler_lock import global_compiler_lock
 
 from nbdnn.runtime.frontend import lower
+from nbdnn.runtime.signals import deferred_signals
 from nbdnn.runtime.spec import Spec
 from nbdnn.simd.target import Target
 from nbdnn.simd.values import compiling_for
@@ -47,10 +48,10 @@ def object_code(spec: Spec, target: Target, name: str) -> bytes:
 
 
 def llvm_ir(spec: Spec, target: Target) -> str:
-    with global_compiler_lock:
+    with global_compiler_lock, deferred_signals():
         return str(_optimised(spec, target, "kernel"))
 
 
 def assembly(spec: Spec, target: Target) -> str:
-    with global_compiler_lock:
+    with global_compiler_lock, deferred_signals():
         return str(_machine(target).emit_assembly(_optimised(spec, target, "kernel")))

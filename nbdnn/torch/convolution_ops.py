@@ -53,12 +53,7 @@ def backward_data(
     )
 
 
-@custom_op(
-    "nbdnn::convolution_backward_weights",
-    mutates_args=(),
-    schema=f"(Tensor src, Tensor diff_dst, SymInt[] shape, {SCHEMA}) -> (Tensor, Tensor)",
-)
-def backward_weights(
+def weights_gradient(
     src: Tensor, diff_dst: Tensor, shape: Sequence[int], *settings: Any
 ) -> tuple[Tensor, Tensor]:
     window = Window(*settings)
@@ -70,6 +65,14 @@ def backward_weights(
     with threads_for(src):
         weights, bias = function(as_array(src), as_array(diff_dst), shape, **window.keywords)
     return as_tensor(weights), as_tensor(bias)
+
+
+backward_weights = custom_op(
+    "nbdnn::convolution_backward_weights",
+    weights_gradient,
+    mutates_args=(),
+    schema=f"(Tensor src, Tensor diff_dst, SymInt[] shape, {SCHEMA}) -> (Tensor, Tensor)",
+)
 
 
 @forward.register_fake
@@ -96,14 +99,21 @@ def _as_gradients(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, .
     return gradients + (None,) * (len(ctx.needs_input_grad) - len(gradients))
 
 
-def _of_forward(ctx: Any, diff_dst: Tensor) -> tuple[Tensor | None, ...]:
-    (src, weights), needs = ctx.saved_tensors, ctx.needs_input_grad
+def gradients(
+    src: Tensor, weights: Tensor, diff_dst: Tensor, needs: Sequence[bool], window: Sequence[Any]
+) -> tuple[Tensor | None, ...]:
+    """One for each of `needs`, which starts with src, the weights and the bias."""
     diff_src = diff_weights = diff_bias = None
     if needs[0]:
-        diff_src = backward_data(diff_dst, weights, src.shape, is_channels_last(src), *ctx.window)
+        diff_src = backward_data(diff_dst, weights, src.shape, is_channels_last(src), *window)
     if needs[1] or needs[2]:
-        diff_weights, diff_bias = backward_weights(src, diff_dst, weights.shape, *ctx.window)
-    return _as_gradients(ctx, diff_src, diff_weights, diff_bias if needs[2] else None)
+        diff_weights, diff_bias = backward_weights(src, diff_dst, weights.shape, *window)
+    return diff_src, diff_weights, diff_bias if needs[2] else None, *[None] * (len(needs) - 3)
+
+
+def _of_forward(ctx: Any, diff_dst: Tensor) -> tuple[Tensor | None, ...]:
+    src, weights = ctx.saved_tensors
+    return gradients(src, weights, diff_dst, ctx.needs_input_grad, ctx.window)
 
 
 def _of_backward_data(ctx: Any, src: Tensor) -> tuple[Tensor | None, ...]:

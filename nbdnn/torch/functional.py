@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from nbdnn.layouts.arrays import class_name
-from nbdnn.torch import convolution_ops
+from nbdnn.torch import convolution_ops, eager
 from nbdnn.torch.tensors import FLOATS, is_channels_last
 from nbdnn.torch.window import make_window
 
@@ -37,6 +37,15 @@ def convolve(
     rank: int, input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any
 ) -> Tensor:
     """`settings` are those of `make_window`, after the kernel."""
+    key: tuple[Any, ...] | None = None
+    forms = eager.forms(input, weight, bias)
+    if forms and not torch._C._is_any_autocast_enabled():
+        try:
+            plan = eager.plans.get(key := (rank, settings, forms))
+        except TypeError:  # Lists are no keys.
+            plan = eager.plans.get(key := (rank, repr(settings), forms))
+        if plan:
+            return plan(input, weight, bias)
     _check(rank, input, weight, bias)
     if not input.is_meta and torch.is_autocast_enabled(input.device.type):
         input, weight, bias = _autocast(input), _autocast(weight), _autocast(bias)
@@ -48,6 +57,9 @@ def convolve(
     window, batched = make_window(weight.shape[2:], *settings), input.dim() == rank + 2
     src = input if batched else input.unsqueeze(0)
     channels_last = is_channels_last(src) or is_channels_last(weight)
+    if key and batched and input.numel():
+        plan = eager.DataPlan(window, channels_last, input, weight, bias)
+        return eager.remember(key, plan)(input, weight, bias)
     result = convolution_ops.forward(src, weight, bias, channels_last, *window)
     return result if batched else result.squeeze(0)
 

@@ -16,12 +16,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from nbdnn.api.devices import LEAST_CAPABILITY
+from nbdnn.api.adapters import LEAST_CAPABILITY
 from nbdnn.layouts.arrays import class_name
 from nbdnn.torch import pooling_ops
 from nbdnn.torch.functional import convolve
 from nbdnn.torch.report import NO_PRIMITIVE, Report
-from nbdnn.torch.tensors import FLOATS
+from nbdnn.torch.tensors import FLOATS, is_transformed
 
 Model = TypeVar("Model", bound=nn.Module)
 _HAS_GPU_ENGINE = bool(torch.version.cuda and find_spec("triton"))
@@ -53,15 +53,10 @@ def is_plain(tensor: Any, or_gpu: bool = False) -> bool:
         isinstance(tensor, Tensor) and torch.compiler.is_compiling()
     ):
         return False
-    transformed = (
-        torch.jit.is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
-        or (not torch.compiler.is_compiling() and getattr(_thread, "keeps_out", False))
-    )
+    kept_out = not torch.compiler.is_compiling() and getattr(_thread, "keeps_out", False)
     dense = tensor.layout is torch.strided and not tensor.is_nested
     placed = tensor.is_cpu or (or_gpu and _is_on_usable_gpu(tensor))
-    return placed and dense and not transformed
+    return placed and dense and not (kept_out or is_transformed())
 
 
 class Accelerated:

@@ -23,6 +23,15 @@ def threads_for(tensor: torch.Tensor) -> AbstractContextManager[None]:
     return pytorchs_threads if tensor.is_cpu else nullcontext()
 
 
+def is_transformed() -> bool:
+    """Whether one of the transforms is at work that know only PyTorch's own ops."""
+    return bool(
+        torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
 def as_array(tensor: Any) -> Any:
     """Anything but a tensor on the CPU stays as it is."""
     if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu:

@@ -257,3 +257,14 @@ X = random((1, 2, 4, 4))
 def test_errors_name_the_fault(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_explain_takes_them_all():
+    half = X[..., ::2, ::2]
+    for call, keywords, kind in [
+        ((nbdnn.pooling, X, "max", 2), {}, "pooling_forward"),
+        ((nbdnn.pooling_backward, X, X, "avg", 1), {}, "pooling_backward"),
+        ((nbdnn.upsample, X), {"scale_factor": 2}, "upsample_forward"),
+        ((nbdnn.upsample_backward, X, half.shape), {"size": X.shape[2:]}, "upsample_backward"),
+    ]:
+        assert nbdnn.explain(*call, **keywords).search.request.kind == kind

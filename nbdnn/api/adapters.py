@@ -1,7 +1,8 @@
-"""The way from the array functions up to `nbdnn.gpu`, which is loaded by the first CUDA array."""
+"""The way up from the array functions to the adapters, each loaded by the first array it serves."""
 
 from __future__ import annotations
 
+import sys
 from functools import cache
 from importlib import import_module
 from typing import Any, NoReturn
@@ -22,6 +23,12 @@ def gpu() -> Any:
             f"an array is on a GPU, and {error.name} is not installed; expected arrays in host "
             "memory, or the extra: pip install 'nbdnn[gpu]'"
         ) from error
+
+
+def dask_adapter(array: Any) -> Any:
+    """`nbdnn.dask`, if this is a Dask array."""
+    is_lazy = isinstance(array, getattr(sys.modules.get("dask.array"), "Array", ()))
+    return import_module("nbdnn.dask") if is_lazy else None
 
 
 class OnDevice:

@@ -1,0 +1,119 @@
+"""Convolution past PyTorch's dispatcher, where nothing that watches ops could notice.
+
+A custom op costs 40 µs a call, which is several times a small layer. Here each set of shapes and
+strides is planned once, and a call is little more than a launch.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from nbdnn.api import jobs
+from nbdnn.api.operands import setting
+from nbdnn.api.options import Keywords
+from nbdnn.torch import convolution_ops
+from nbdnn.torch.tensors import (
+    FLOATS,
+    array_maker,
+    as_array,
+    as_tensor,
+    is_channels_last,
+    is_transformed,
+    pytorchs_threads,
+)
+from nbdnn.torch.window import Window
+
+_PLAIN = Tensor, nn.Parameter
+_MOST_PLANS = 512
+plans: dict[tuple[Any, ...], Any] = {}
+
+
+def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:
+    """All that a plan depends on beside its settings, if these tensors can skip the dispatcher."""
+    if (
+        torch.compiler.is_compiling()
+        or not (type(first) in _PLAIN and first.is_cpu and torch._C._has_storage(first))
+        or not (type(second) in _PLAIN and second.is_cpu)
+        or not (third is None or (type(third) in _PLAIN and third.is_cpu))
+        or is_transformed()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch.autograd.profiler._is_profiler_enabled
+    ):
+        return None
+    last = third is not None and (third.shape, third.stride(), third.dtype)
+    shapes = first.shape, first.stride(), second.shape, second.stride()
+    return shapes, first.dtype, second.dtype, last, setting()
+
+
+def remember(key: tuple[Any, ...], plan: Any) -> Any:
+    if len(plans) >= _MOST_PLANS:
+        plans.clear()
+    return plans.setdefault(key, plan)
+
+
+class DataPlan:
+    """Of the convolution or, given `src_shape`, of its gradient."""
+
+    def __init__(
+        self,
+        window: Window,
+        channels_last: bool,
+        data: Tensor,
+        weights: Tensor,
+        bias: Tensor | None,
+        src_shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.window, shape = window, src_shape or window.result_shape(data.shape, weights.shape)
+        self._allocate = array_maker(shape, FLOATS[data.dtype], channels_last)
+        extras = {} if bias is None else {"bias": as_array(bias)}
+        arrays = as_array(data), as_array(weights), extras
+        call = jobs.plan_data(*arrays, src_shape, self._allocate(), Keywords(**window.keywords))[0]
+        program = call.primitive.program
+        self._run = call.primitive.run
+        self._is_threaded = not program or program.schedule.threads > 1
+
+    def run(self, data: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
+        out = self._allocate()
+        arrays = as_array(data), as_array(weights), out, *map(as_array, bias)
+        if self._is_threaded:
+            with pytorchs_threads:
+                self._run(*arrays)
+        else:
+            self._run(*arrays)
+        return as_tensor(out)
+
+    def __call__(self, src: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+        if torch.is_grad_enabled() and (
+            src.requires_grad or weights.requires_grad or (bias is not None and bias.requires_grad)
+        ):
+            return NbdnnConvolution.apply(src, weights, bias, self)
+        return self.run(src, weights) if bias is None else self.run(src, weights, bias)
+
+
+class NbdnnConvolution(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, src: Tensor, weights: Tensor, bias: Any, plan: DataPlan) -> Tensor:
+        ctx.save_for_backward(src, weights)
+        ctx.window, ctx.plan = plan.window, plan
+        return plan(src, weights, bias)
+
+    @staticmethod
+    def backward(ctx: Any, diff_dst: Tensor) -> tuple[Tensor | None, ...]:
+        (src, weights), needs = ctx.saved_tensors, ctx.needs_input_grad
+        if torch.is_grad_enabled() or not (found := forms(diff_dst, weights, src)):
+            return convolution_ops.gradients(src, weights, diff_dst, needs, ctx.window)
+        diff_src = diff_weights = diff_bias = None
+        if needs[0]:
+            if not (plan := plans.get(key := (ctx.plan, found))):
+                arguments = is_channels_last(src), diff_dst, weights, None, tuple(src.shape)
+                plan = remember(key, DataPlan(ctx.window, *arguments))
+            diff_src = plan.run(diff_dst, weights)
+        if needs[1] or needs[2]:
+            diff_weights, diff_bias = convolution_ops.weights_gradient(
+                src, diff_dst, tuple(weights.shape), *ctx.window
+            )
+        return diff_src, diff_weights, diff_bias if needs[2] else None, None
