@@ -12,6 +12,7 @@ from nbdnn.layouts.dtypes import itemsize
 from nbdnn.layouts.window import ceil_div
 
 _REGISTERS = 65536  # of a processor
+_RESERVED_BYTES = 4096  # of shared memory, by the driver and by small tiles such as that of ones
 _LONGEST_SPLIT = 1 << 15  # in terms
 _NARROW_PENALTY = 1.13  # of 64 columns against 128, which cut the left factor half as often
 _MOST_LATE_USES = 512  # An element of src that is in more products repays a pass to cut it.
@@ -82,7 +83,14 @@ def _chunk(desc: ConvDesc, split: Split) -> int:
     return 512 if is_exact and desc.attributes.fpmath == "strict" else _LONGEST_SPLIT
 
 
-def _of_pieces(gemm: Gemm, gpu: Gpu) -> tuple[int, int, int, int]:
+class _Form(NamedTuple):
+    tall: int
+    wide: int
+    warps: int
+    occupancy: int
+
+
+def _of_pieces(gemm: Gemm, gpu: Gpu) -> _Form:
     """Each product of pieces waits for the last, so other programs must fill the gaps."""
 
     def cost(wide: int, occupancy: int) -> int:
@@ -90,24 +98,25 @@ def _of_pieces(gemm: Gemm, gpu: Gpu) -> tuple[int, int, int, int]:
         return ceil_div(programs, occupancy * gpu.processors) * occupancy * wide
 
     if gemm.n > 64 and cost(128, 2) < cost(64, 3) * _NARROW_PENALTY:
-        return 64, 128, 4, 2
+        return _Form(64, 128, warps=4, occupancy=2)
     # Where a step spans several taps, it is the gathering that takes the time.
-    return 64, power_of_two(gemm.n, 16, 64), 4, 4 if gemm.k % 32 else 3
+    return _Form(64, power_of_two(gemm.n, 16, 64), warps=4, occupancy=4 if gemm.k % 32 else 3)
 
 
-def _of_data(gemm: Gemm, is_chunked: bool, gpu: Gpu) -> tuple[int, int, int, int]:
+def _of_data(gemm: Gemm, is_chunked: bool, gpu: Gpu) -> _Form:
     tall, wide = power_of_two(gemm.m, 64, 128), power_of_two(gemm.n, 16, 128)
     if gemm.batch * ceil_div(gemm.m, tall) * ceil_div(gemm.n, wide) < gpu.processors * 2 // 3:
         tall = 64
     if tall == wide == 128:
-        return tall, wide, 8, 1 if is_chunked else 2
-    return tall, wide, 4, 2
+        return _Form(tall, wide, warps=8, occupancy=1 if is_chunked else 2)
+    return _Form(tall, wide, warps=4, occupancy=2)
 
 
-def _of_gradient(gemm: Gemm, cuts_ahead: bool) -> tuple[int, int, int, int]:
+def _of_gradient(gemm: Gemm, cuts_ahead: bool) -> _Form:
     """Each program stores a whole tile of partial sums, so few and large ones are best."""
     tall, wide = power_of_two(gemm.n, 64, 64 if cuts_ahead else 128), power_of_two(gemm.m, 16, 128)
-    return (tall, wide, 8, 1) if tall == wide == 128 else (tall, wide, 4, 2)
+    warps = 8 if tall == wide == 128 else 4
+    return _Form(tall, wide, warps, occupancy=8 // warps)
 
 
 def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
@@ -124,8 +133,9 @@ def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
     nbytes = split.pieces * itemsize(split.dtype)
     left = desc.src if desc.direction == "forward" else desc.dst
     step_bytes = depth * (tall * (4 if left.dtype == "f32" else nbytes) + wide * nbytes)
-    room = (gpu.shared_bytes // occupancy - 4096) // step_bytes
-    stages = max(1, min(4 if warps == 8 else 3, room, ceil_div(gemm.k, depth) + 1))
+    # Two stages, without which no load is early, come before the occupancy.
+    room = max(2, (gpu.shared_bytes // occupancy - _RESERVED_BYTES) // step_bytes)
+    stages = min(4 if warps == 8 else 3, room, ceil_div(gemm.k, depth) + 1)
     longest = chunk if is_cut else _LONGEST_SPLIT
     return Tile(tall, wide, depth, warps, stages, occupancy, cuts_both, chunk, longest)
 
