@@ -138,7 +138,10 @@ _parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
 
 
 def _all_ints(values: tuple[Any, ...]) -> bool:
-    return all(type(v) is int or (type(v) is tuple and _all_ints(v)) for v in values)
+    for value in values:
+        if type(value) is not int and not (type(value) is tuple and _all_ints(value)):
+            return False
+    return True
 
 
 def parse_options(weights_shape: tuple[int, ...], keywords: Keywords) -> Options:

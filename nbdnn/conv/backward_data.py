@@ -18,13 +18,13 @@ from typing import NamedTuple
 
 from nbdnn.conv import constant
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import WEIGHTS, grouped_weights, resolve_data
+from nbdnn.conv.forward import DST, WEIGHTS, grouped_weights, resolve_data
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import PrimitiveDesc
 from nbdnn.dispatch.registry import nested_search
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
+from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps, zeroing_steps
 from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.memory import Layout
@@ -179,6 +179,14 @@ def _with_taps_outermost(desc: ConvDesc, engine: Engine) -> Offer:
     return Offer(desc, inner.cycles + reorder_cycles(copy), schedule=schedule, nested=inner.nested)
 
 
+def _starts_from_zeros(desc: ConvDesc, nested: Sequence[PrimitiveDesc]) -> bool:
+    """Whether one pass over all of diff_src is quicker than the phases that no tap reaches."""
+    empty = sum(pd.name == "constant" for pd in nested)
+    scattered = desc.src.strides[1] != 1 or desc.src.shape[1] < _LEAST_ROW
+    is_plain = len(desc.arguments) == 3 and not desc.attributes.post_ops
+    return is_plain and empty > 0 and (scattered or 2 * empty >= len(nested))
+
+
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request).resolve()
     _check(desc)
@@ -202,8 +210,12 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
             nested, offsets = [_nested(each, engine, False) for each in forwards], [0] * len(nested)
 
     def schedule() -> Schedule:
-        moves = ({WEIGHTS.array: WEIGHTS.moved(offset)} for offset in offsets)
-        steps = [step for pd, move in zip(nested, moves) for step in pd.schedule.rebound(move)]
-        return Schedule(steps, max(pd.schedule.shared_bytes for pd in nested))
+        steps, parts = [], [*zip(nested, offsets)]
+        if _starts_from_zeros(desc, nested):
+            steps = zeroing_steps(desc.src, DST, engine)
+            parts = [(pd, offset) for pd, offset in parts if pd.name != "constant"]
+        for pd, offset in parts:
+            steps += pd.schedule.rebound({WEIGHTS.array: WEIGHTS.moved(offset)})
+        return Schedule(steps, max((pd.schedule.shared_bytes for pd, _ in parts), default=0))
 
     return Offer(desc, sum(pd.cycles for pd in nested), schedule=schedule, nested=tuple(nested))

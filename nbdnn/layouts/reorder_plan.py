@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import gcd, prod
@@ -85,11 +86,18 @@ def reorder_steps(
 
 
 def zero_padding_steps(desc: MemoryDesc, ref: Ref, engine: Engine) -> list[Step]:
-    types = Types.of(desc.numpy_dtype, desc.numpy_dtype)
-    return [
-        _step(box, MoveSpec("zero", types, 1), types, ref, ref, engine)
-        for box in padding_boxes(desc)
-    ]
+    return _zeroing(padding_boxes(desc), desc.numpy_dtype, ref, engine)
+
+
+def zeroing_steps(desc: MemoryDesc, ref: Ref, engine: Engine) -> list[Step]:
+    """For every element, and any padding."""
+    whole = desc.with_padding()
+    return _zeroing(copied_boxes(whole, whole), desc.numpy_dtype, ref, engine)
+
+
+def _zeroing(boxes: Iterable[Box], dtype: np.dtype, ref: Ref, engine: Engine) -> list[Step]:
+    types = Types.of(dtype, dtype)
+    return [_step(box, MoveSpec("zero", types, 1), types, ref, ref, engine) for box in boxes]
 
 
 def _step(
@@ -200,7 +208,9 @@ def _extended(
     runs: list[Loop], crossings: list[Loop], outer: list[Loop]
 ) -> tuple[list[Loop], list[Loop]]:
     """Lengthen short spans with outer loops that continue them, as `ic` continues 3×3 taps."""
-    for loops, side in ((crossings, "src"), (runs, "dst")):
+    sides = [(crossings, "src"), (runs, "dst")]
+    # One loop may continue both. A run of a dot product's word, or of a fold, needs it most.
+    for loops, side in sides[::-1] if runs[0].size < min(crossings[0].size, 5) else sides:
         while (size := prod(loop.size for loop in loops)) < 2 * MOST_TRANSPOSED_LANES:
             following = next((loop for loop in outer if getattr(loop, side) == size), None)
             if following is None:

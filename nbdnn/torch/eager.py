@@ -94,6 +94,17 @@ class DataPlan:
         return self.run(src, weights) if bias is None else self.run(src, weights, bias)
 
 
+def _weights_gradient(ctx: Any, src: Tensor, diff_dst: Tensor, weights: Tensor, found: Any) -> Any:
+    if ctx.window.output_padding:  # Its bias takes a call of its own.
+        return convolution_ops.weights_gradient(src, diff_dst, weights.shape, *ctx.window)
+    arrays = as_array(src), as_array(diff_dst)
+    if not (call := plans.get(key := (ctx.plan, found, "weights"))):
+        keywords = Keywords(**ctx.window.keywords)
+        call = remember(key, jobs.plan_weights(*arrays, weights.shape, None, keywords)[0])
+    with pytorchs_threads:
+        return map(as_tensor, call.compute(*arrays))
+
+
 class NbdnnConvolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, src: Tensor, weights: Tensor, bias: Any, plan: DataPlan) -> Tensor:
@@ -113,7 +124,5 @@ class NbdnnConvolution(torch.autograd.Function):
                 plan = remember(key, DataPlan(ctx.window, *arguments))
             diff_src = plan.run(diff_dst, weights)
         if needs[1] or needs[2]:
-            diff_weights, diff_bias = convolution_ops.weights_gradient(
-                src, diff_dst, tuple(weights.shape), *ctx.window
-            )
+            diff_weights, diff_bias = _weights_gradient(ctx, src, diff_dst, weights, found)
         return diff_src, diff_weights, diff_bias if needs[2] else None, None
