@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import nbdnn
-from benchmarks import peers
+from benchmarks import chart, peers
 from benchmarks.child import run_in_child
 from benchmarks.figures import Figure, markdown_table
 from benchmarks.sections import SECTIONS
@@ -41,6 +41,8 @@ def run(options: argparse.Namespace) -> int:
         start = time.perf_counter()
         table = _measure_table(name, target)
         PAGE.write_text(_with_table(name, table), encoding="utf-8")
+        if name == "auto":
+            chart.draw(table, PAGE.with_name("speed.svg"))
         print(f"  written after {time.perf_counter() - start:.0f} s", flush=True)
     return 0
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf
 from typing import Any
 
@@ -102,6 +102,15 @@ class SamplingDesc:
     @property
     def outputs(self) -> tuple[str, ...]:
         return (self.tensors[1][0],)
+
+    def of_images(self, part: slice) -> SamplingDesc:
+        """The same request for a part of the batch."""
+        tensors = tuple(
+            (role, t.sliced(0, part) if t.shape[0] > 1 else t) for role, t in self.tensors
+        )
+        result = object.__new__(type(self))
+        vars(result).update({f.name: getattr(self, f.name) for f in fields(self)}, tensors=tensors)
+        return result
 
     def check_values(self, arrays: Mapping[str, Any]) -> None:
         """Any values will do."""

@@ -30,6 +30,7 @@ from nbdnn.simd.shape import Shape
 
 _MOST_CHANNELS = 512  # of an item, so that one pixel's can be shared among threads
 _BOX_ELEMENTS = 16 << 10
+_COPIED_BYTES = 4 << 20
 _WINDOWS_PER_BAND = 4  # Backward, the outputs on a box's edge are worked out on both sides of it.
 _MOST_F32_TAPS = 1024  # Longer sums would round too much, and f32 could not number all taps.
 _CYCLES_PER_VECTOR = 2
@@ -140,7 +141,7 @@ def _cycles(desc: SamplingDesc, engine: Engine) -> float:
     return taps * ceil_div(read.shape[1], lanes) * _CYCLES_PER_VECTOR
 
 
-def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
+def _schedule_at_once(desc: SamplingDesc, engine: Engine) -> Schedule:
     tensors, shared, result = _staged(desc), Layout(), desc.outputs[0]
     if 0 in tensors[result].shape:
         return Schedule()
@@ -182,7 +183,23 @@ def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
     return Schedule([*before, step, *after], shared.nbytes)
 
 
+def _copies(desc: SamplingDesc) -> list[MemoryDesc]:
+    return [each for role, each in _staged(desc).items() if each is not desc.arguments[role]]
+
+
+def _schedule(desc: SamplingDesc, engine: Engine) -> Schedule:
+    """A few images at a time, so that their copies stay in cache."""
+    batch, nbytes = desc.tensors[0][1].shape[0], sum(each.nbytes for each in _copies(desc))
+    if nbytes <= _COPIED_BYTES or any(each.block_size(0) > 1 for _, each in desc.tensors):
+        return _schedule_at_once(desc, engine)
+    count = max(1, batch * _COPIED_BYTES // nbytes)
+    images = (desc.of_images(slice(first, first + count)) for first in range(0, batch, count))
+    parts = [_schedule_at_once(each, engine) for each in images]
+    return Schedule(
+        [step for part in parts for step in part.steps], max(p.shared_bytes for p in parts)
+    )
+
+
 def offer(desc: SamplingDesc, engine: Engine) -> Offer:
-    copies = (each for role, each in _staged(desc).items() if each is not desc.arguments[role])
-    cycles = _cycles(desc, engine) + sum(map(reorder_cycles, copies))
+    cycles = _cycles(desc, engine) + sum(map(reorder_cycles, _copies(desc)))
     return Offer(desc, cycles, schedule=partial(_schedule, desc, engine))

@@ -268,3 +268,13 @@ def test_explain_takes_them_all():
         ((nbdnn.upsample_backward, X, half.shape), {"size": X.shape[2:]}, "upsample_backward"),
     ]:
         assert nbdnn.explain(*call, **keywords).search.request.kind == kind
+
+
+def test_a_large_batch_goes_through_its_copies_in_parts():
+    src, window = random((7, 24, 100, 90)), ((2, 2), (2, 2), [(0, 0)] * 2, (1, 1))
+    expected, gradient = pooled(src, "max", *window)
+    other, adds = random(expected.shape, seed=1), [nbdnn.post.Binary("add")]
+    found = nbdnn.pooling(src, "max", 2, post_ops=adds, operands=[other])
+    np.testing.assert_allclose(found, expected + other, atol=1e-6)
+    np.testing.assert_array_equal(nbdnn.pooling_backward(other, src, "max", 2), gradient(other))
+    assert nbdnn.explain(nbdnn.pooling, src, "max", 2).search.best.scratch_bytes < src.nbytes
