@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import resolve_data
 from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
@@ -10,6 +12,9 @@ from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps
 from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
+
+# Planes this small fill too few vectors along width to repay a group's upkeep.
+_MANY_GROUPS, _SMALL_PLANE = 16, 256
 
 
 def _is_awkward(tensor: MemoryDesc) -> bool:
@@ -26,10 +31,16 @@ def readable(tensor: MemoryDesc) -> MemoryDesc:
 
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
-    awkward = {role: t for role, t in (("src", desc.src), ("dst", desc.dst)) if _is_awkward(t)}
+    tensors, problem = {"src": desc.src, "dst": desc.dst}, desc.problem
+    many_planes = problem.groups >= _MANY_GROUPS and prod(desc.dst.shape[2:]) <= _SMALL_PLANE
+    awkward = {
+        role: t
+        for role, t in tensors.items()
+        if _is_awkward(t) or (many_planes and not t.blocks and t.strides[1] != 1)
+    }
     if not awkward or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to reorder")
-    staged = desc.replace(**{role: readable(tensor) for role, tensor in awkward.items()})
+    staged = desc.replace(**{role: tensor.with_layout("axb") for role, tensor in awkward.items()})
     nested = inner_search(staged, engine, "reordered", *CONVERTERS)
 
     def schedule() -> Schedule:

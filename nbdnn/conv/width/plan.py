@@ -152,9 +152,9 @@ class Design:
         pixels = min(share, room // (per_pixel * units.longest))
         least = _LEAST_BOX_PIXELS
         if units.parts < self.threads:
-            least = min(
-                least, max(self.acc.width // 2, ceil_div(view.h.dst, self.threads) * view.w.dst)
-            )
+            outermost = next((n for n in (view.mb, view.d.dst, view.h.dst) if n > 1), 1)
+            part = ceil_div(outermost, self.threads) * (view.pixels // outermost)
+            least = min(least, max(self.acc.width // 2, part))
         pixels = max(pixels, least, 2 * halo(view.w))
         # Square enough that the halo is a small part of what is staged.
         longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
