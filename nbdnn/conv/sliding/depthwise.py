@@ -41,6 +41,7 @@ from nbdnn.simd.target import Target
 _MOST_ROWS = 14
 _BOX_VECTORS = 4096
 _L1_SHARE = 0.7
+_LEAST_PREFETCHED_L2S = 32  # Smaller data lies in L3, and the loads are the limit.
 
 
 class Unit(NamedTuple):
@@ -62,6 +63,7 @@ class DepthwiseSpec(Spec):
     groups: int  # in a vector
     deep: bool
     masked: bool
+    prefetches: bool  # what the next row of outputs reads
     src: np.dtype
     epilogue: EpilogueSpec
 
@@ -120,6 +122,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         groups=groups,
         deep=view.d.kernel > 1,
         masked=view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes,
+        prefetches=view.data_bytes > _LEAST_PREFETCHED_L2S * target.l2_bytes,
         src=view.src_dtype,
         epilogue=view.epilogue,
     )

@@ -48,7 +48,9 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
         )
 
     def emit_input(place: Pointer, context: Any) -> Any:
-        mask, sources, offsets, _ = context
+        mask, sources, offsets, _, next_row = context
+        if spec.prefetches:
+            tile.prefetch(place + next_row)
         if stacked > 1:
             narrow = replace(vector, dtype=place.dtype)
             places = [place, *(place + offset for offset in offsets[1:])]
@@ -116,6 +118,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                                             picks,
                                             row_offsets(spec, stop_kh - kh, src_h),
                                             (stop_kh - kh, weights_h),
+                                            h.stride * plan.src.h,
                                         )
                                         sums = add_line(
                                             sums,
