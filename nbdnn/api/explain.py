@@ -20,7 +20,17 @@ from nbdnn.layouts.arrays import is_on_device
 _MODULES = [f"nbdnn.api.{n}" for n in ("convolution", "deconvolution", "elementwise", "sampling")]
 
 
-def _plan_sampling(given: dict[str, Any]) -> SamplingCall:
+def _bound(
+    function: Callable[..., Any], *arguments: Any, **keywords: Any
+) -> inspect.BoundArguments:
+    bound = inspect.signature(function).bind(*arguments, **keywords)
+    bound.apply_defaults()
+    return bound
+
+
+def planned_sampling(function: Callable[..., Any], *arguments: Any, **spelled: Any) -> SamplingCall:
+    """What a call of `pooling`, `upsample` or a gradient of them would run."""
+    given = _bound(function, *arguments, **spelled).arguments
     kind: Any = Window if "kernel" in given else Resizing
     keywords = Keywords(
         **{n: given[n] for n in ("channels_last", "dtype", "post_ops") if n in given}
@@ -45,11 +55,10 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
             "convolution, deconvolution, elementwise, pooling, upsample or a gradient of one. "
             "For a layer, call layer.explain(src)"
         )
-    bound = inspect.signature(function).bind(*arguments, **keywords)
-    bound.apply_defaults()
+    if function.__module__ == "nbdnn.api.sampling":
+        return Explanation.of(planned_sampling(function, *arguments, **keywords).search)
+    bound = _bound(function, *arguments, **keywords)
     given, (first, second, *rest) = bound.arguments, bound.args
-    if "kernel" in given or "scale_factor" in given:
-        return Explanation.of(_plan_sampling(given).search)
     scales, zero_points, out = given.get("scales"), given.get("zero_points"), given["out"]
     device = gpu() if is_on_device(given.get("src", first)) else None
     if "alpha" in given:

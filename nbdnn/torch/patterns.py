@@ -14,7 +14,13 @@ from nbdnn.eltwise.post_ops import Eltwise
 from nbdnn.torch.aliasing import name_of
 from nbdnn.torch.pooling_ops import make_pool, pooling_obstacle
 from nbdnn.torch.report import NO_PRIMITIVE
-from nbdnn.torch.stages import ConcatenationStage, ConvolutionStage, SamplingStage, Stage
+from nbdnn.torch.stages import (
+    ConcatenationStage,
+    ConvolutionStage,
+    LinearStage,
+    SamplingStage,
+    Stage,
+)
 from nbdnn.torch.tensors import FLOATS, as_array
 from nbdnn.torch.window import make_window
 
@@ -24,6 +30,7 @@ _WINDOWED = {"kernel_size": None, "stride": None, "padding": 0}
 _PARAMETERS: dict[str, dict[str, Any]] = {
     "conv": _WEIGHTED | {"dilation": 1, "groups": 1},
     "conv_transpose": _WEIGHTED | {"output_padding": 0, "groups": 1, "dilation": 1},
+    "linear": {"weight": None, "bias": None},
     "max_pool": _WINDOWED | {"dilation": 1, "ceil_mode": False, "return_indices": False},
     "avg_pool": _WINDOWED
     | {"ceil_mode": False, "count_include_pad": True, "divisor_override": None},
@@ -121,6 +128,10 @@ def stage_for(node: fx.Node, root: nn.Module) -> tuple[Stage, list[Any]]:
     if name not in _PARAMETERS:
         raise Unsupported(NO_PRIMITIVE)
     given = _arguments(node, name, root)
+    if name == "linear":
+        if given["weight"].ndim != 2:
+            raise Unsupported("its weights are no matrix")
+        return LinearStage(given["weight"], given["bias"]), [node.args[0]]
     if "pool" in name:
         return _pooling(name, rank, given), [node.args[0]]
     return (_interpolation if name == "interpolate" else _convolution)(given), [node.args[0]]

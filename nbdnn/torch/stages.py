@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from nbdnn.api.explain import planned_sampling
 from nbdnn.api.layer import Convolution, Deconvolution, Layer
+from nbdnn.api.operands import form_of, setting
 from nbdnn.api.reorder import reorder
 from nbdnn.eltwise.post_ops import PostOp
 from nbdnn.runtime.lazy import lazy
@@ -43,6 +45,7 @@ class ConvolutionStage(Stage):
         self.channels = weights.shape[1] * window.groups if window.output_padding else len(weights)
         self.post_ops: list[PostOp] = []
         self.first_channel = 0  # in the room
+        self._latest_shape: tuple[int, ...] | None = None  # of a src that it took
         self.result_shape = lru_cache(maxsize=32)(self._checked_shape)
 
     def fold(self, scale: np.ndarray, shift: np.ndarray) -> None:
@@ -64,6 +67,20 @@ class ConvolutionStage(Stage):
         self.weights = layer.weights
         return layer
 
+    def __call__(self, *values: Any, room: np.ndarray | None = None) -> Any:
+        # Each layer leaves Python's code cold, so the usual call goes through as little as it can.
+        src = values[0]
+        for each in values:
+            if type(each) is not np.ndarray or each.dtype is not self.weights.dtype:
+                break
+        else:
+            if room is None and src.shape == self._latest_shape and src.strides[1] == src.itemsize:
+                try:
+                    return self.layer(src, operands=values[1:])
+                except ValueError:  # An operand would grow the result.
+                    pass
+        return super().__call__(*values, room=room)
+
     def _checked_shape(self, src: tuple[int, ...], dtype: np.dtype) -> tuple[int, ...]:
         if len(src) != self.weights.ndim or dtype != self.weights.dtype:
             raise ValueError("a batch norm or an addition would treat this input otherwise")
@@ -72,11 +89,27 @@ class ConvolutionStage(Stage):
     def run(self, room: np.ndarray | None, *arrays: np.ndarray) -> np.ndarray:
         src, out = arrays[0], None
         shape = self.result_shape(src.shape, src.dtype)
+        self._latest_shape = src.shape
         if room is not None:
             out = room[:, self.first_channel : self.first_channel + self.channels]
         if out is None or out.shape != shape or out.dtype != src.dtype:
             out = array_maker(shape, src.dtype, True)()
         return self.layer(src, operands=arrays[1:], out=out)
+
+
+class LinearStage(Stage):
+    """As a pointwise convolution along a row of vectors."""
+
+    def __init__(self, weights: np.ndarray, bias: np.ndarray | None) -> None:
+        self.layer = Convolution(weights[:, :, None], bias, channels_last=True)
+        self.dtype = weights.dtype
+
+    def run(self, room: np.ndarray | None, *arrays: np.ndarray) -> Any:
+        (src,) = arrays
+        if src.dtype != self.dtype or not (src.ndim and src.size):
+            raise ValueError("this is for vectors of the weights' type")
+        result = self.layer(src.reshape(-1, src.shape[-1]))
+        return as_tensor(np.ascontiguousarray(result).reshape(*src.shape[:-1], -1))
 
 
 class Room:
@@ -101,12 +134,17 @@ class SamplingStage(Stage):
 
     def __init__(self, function: Callable[..., Any], rank: int | None, **keywords: Any) -> None:
         self.function, self.rank, self.keywords = function, rank, keywords
+        self._latest: tuple[Any, Any] = None, None  # a form of src, and the call for it
 
     def run(self, room: np.ndarray | None, *arrays: np.ndarray) -> np.ndarray:
         (src,) = arrays
         if src.dtype.kind not in "fV" or (self.rank and src.ndim != self.rank + 2):
             raise ValueError("this is for a batch of floats")
-        return self.function(src, **self.keywords)
+        form, call = self._latest
+        if form != (wanted := (form_of(src), setting())):
+            call = planned_sampling(self.function, src, **self.keywords)
+            self._latest = wanted, call
+        return call.run({"src": src}, None)
 
 
 class ConcatenationStage(Stage):

@@ -42,7 +42,7 @@ def assert_same(frozen, model, *inputs):
 @pytest.mark.parametrize(
     ("make", "shapes", "left"),
     [
-        (lambda: ResNet(18), [(1, 3, 64, 64), (2, 3, 37, 50)], {"fc", "flatten"}),
+        (lambda: ResNet(18), [(1, 3, 64, 64), (2, 3, 37, 50)], {"flatten"}),
         (lambda: UNet(2, (1, 16, 32, 64), 2), [(1, 1, 32, 32), (2, 1, 8, 20)], set()),
         (lambda: UNet(3, (2, 16, 32), 3), [(1, 2, 8, 6, 10)], set()),
     ],
@@ -134,6 +134,8 @@ class Output(OrderedDict):
 
 
 TRACED = {
+    "linear": lambda m, x: F.linear(m.a(x).permute(0, 2, 3, 1), m.b.weight[:, :, 0, 0], m.b.bias),
+    "linear along width": lambda m, x: F.linear(m.a(x), torch.eye(8)[:3]).view(-1),
     "ordered": lambda m, x: OrderedDict(y=m.a(x)),
     "has no such attribute": lambda m, x: m.a(x.tensors if hasattr(x, "tensors") else x),
     "fields": lambda m, x: m.a(x).max(1).values.to(x.device),
@@ -180,7 +182,7 @@ def test_unusual_forwards(case):
     frozen = freeze(model)
     assert (case in explain(frozen).left.get("", "")) == (case in UNTRACED)
     assert explain(frozen).taken
-    for size in (6, 4):
+    for size in (6, 4, 4):
         assert_same(frozen, model, torch.randn(2, 4, size, 8))
 
 
