@@ -7,7 +7,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nbdnn.conv.desc import check_algorithm
-from nbdnn.conv.geometry import check_padding_mode, check_weights, integer, make_problem, per_axis
+from nbdnn.conv.geometry import (
+    check_padding_mode,
+    check_weights,
+    flag,
+    integer,
+    make_problem,
+    per_axis,
+)
 from nbdnn.conv.problem import Problem
 from nbdnn.eltwise.attributes import Attributes
 from nbdnn.layouts.dtypes import type_name
@@ -109,8 +116,7 @@ def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
     check_weights(weights_shape, groups)
     check_algorithm(algorithm)
     check_padding_mode(padding_mode)
-    if getattr(channels_last, "ndim", 0) or channels_last not in (False, True):
-        raise TypeError(f"channels_last is {channels_last!r}; expected True or False")
+    channels_last = flag(channels_last, "channels_last")
     rank = len(weights_shape) - 2
     options = Options(
         weights_shape,
@@ -118,7 +124,7 @@ def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
         _padding(padding, rank),
         per_axis(dilation, rank, "dilation", 1),
         groups,
-        bool(channels_last),
+        channels_last,
         Attributes(post_ops, fpmath=fpmath),
         None if dtype is None else type_name(dtype),
         algorithm,

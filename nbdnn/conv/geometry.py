@@ -42,6 +42,12 @@ def integer(value: Any, argument: str, least: int) -> int:
     return number
 
 
+def flag(value: Any, argument: str) -> bool:
+    if getattr(value, "ndim", 0) or value not in (False, True):
+        raise TypeError(f"{argument} is {value!r}; expected True or False")
+    return bool(value)
+
+
 def per_axis(value: Any, rank: int, argument: str, least: int) -> tuple[int, ...]:
     """One integer for each spatial axis, from one for all or one for each."""
     is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", None)

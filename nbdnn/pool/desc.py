@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from math import inf
 from typing import Any
 
-from nbdnn.conv.geometry import PerAxis, per_axis
+from nbdnn.conv.geometry import PerAxis, flag, per_axis
 from nbdnn.eltwise.algorithms import real
 from nbdnn.eltwise.attributes import Attributes, check_operand_count
 from nbdnn.layouts.dtypes import is_float
@@ -27,12 +27,6 @@ def one_of(value: Any, argument: str, spellings: Mapping[str, str]) -> str:
     if not isinstance(value, str) or value not in spellings:
         raise ValueError(f"{argument} is {value!r}; expected one of {tuple(spellings)}")
     return spellings[value]
-
-
-def _flag(value: Any, argument: str) -> bool:
-    if getattr(value, "ndim", 0) or value not in (False, True):
-        raise TypeError(f"{argument} is {value!r}; expected True or False")
-    return bool(value)
 
 
 def _spatial_sizes(src: MemoryDesc) -> tuple[int, ...]:
@@ -159,7 +153,7 @@ class PoolDesc(SamplingDesc):
         operands: Sequence[MemoryDesc] = (),
     ) -> None:
         algorithm, sizes = one_of(algorithm, "algorithm", POOLING), _spatial_sizes(src)
-        rank, ceil_mode = len(sizes), _flag(ceil_mode, "ceil_mode")
+        rank, ceil_mode = len(sizes), flag(ceil_mode, "ceil_mode")
         left = per_axis(padding_l, rank, "padding_l", 0)
         right = left if padding_r is None else per_axis(padding_r, rank, "padding_r", -(2**31))
         windows = zip(
@@ -203,7 +197,7 @@ class UpsampleDesc(SamplingDesc):
             raise ValueError(
                 f"size is {size!r} and scale_factor is {scale_factor!r}; expected just one of them"
             )
-        if (align_corners := _flag(align_corners, "align_corners")) and algorithm == "nearest":
+        if (align_corners := flag(align_corners, "align_corners")) and algorithm == "nearest":
             raise ValueError("align_corners is True; expected it only with 'linear'")
         factors: Sequence[float | None] = [None] * len(sizes)
         if size is None:

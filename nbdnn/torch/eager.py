@@ -95,11 +95,11 @@ class DataPlan:
 
 
 def _weights_gradient(ctx: Any, src: Tensor, diff_dst: Tensor, weights: Tensor, found: Any) -> Any:
-    if ctx.window.output_padding:  # Its bias takes a call of its own.
-        return convolution_ops.weights_gradient(src, diff_dst, weights.shape, *ctx.window)
+    if ctx.plan.window.output_padding:  # Its bias takes a call of its own.
+        return convolution_ops.weights_gradient(src, diff_dst, weights.shape, *ctx.plan.window)
     arrays = as_array(src), as_array(diff_dst)
     if not (call := plans.get(key := (ctx.plan, found, "weights"))):
-        keywords = Keywords(**ctx.window.keywords)
+        keywords = Keywords(**ctx.plan.window.keywords)
         call = remember(key, jobs.plan_weights(*arrays, weights.shape, None, keywords)[0])
     with pytorchs_threads:
         return map(as_tensor, call.compute(*arrays))
@@ -109,19 +109,19 @@ class NbdnnConvolution(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, src: Tensor, weights: Tensor, bias: Any, plan: DataPlan) -> Tensor:
         ctx.save_for_backward(src, weights)
-        ctx.window, ctx.plan = plan.window, plan
+        ctx.plan = plan
         return plan(src, weights, bias)
 
     @staticmethod
     def backward(ctx: Any, diff_dst: Tensor) -> tuple[Tensor | None, ...]:
         (src, weights), needs = ctx.saved_tensors, ctx.needs_input_grad
         if torch.is_grad_enabled() or not (found := forms(diff_dst, weights, src)):
-            return convolution_ops.gradients(src, weights, diff_dst, needs, ctx.window)
+            return convolution_ops.gradients(src, weights, diff_dst, needs, ctx.plan.window)
         diff_src = diff_weights = diff_bias = None
         if needs[0]:
             if not (plan := plans.get(key := (ctx.plan, found))):
                 arguments = is_channels_last(src), diff_dst, weights, None, tuple(src.shape)
-                plan = remember(key, DataPlan(ctx.window, *arguments))
+                plan = remember(key, DataPlan(ctx.plan.window, *arguments))
             diff_src = plan.run(diff_dst, weights)
         if needs[1] or needs[2]:
             diff_weights, diff_bias = _weights_gradient(ctx, src, diff_dst, weights, found)
