@@ -22,7 +22,7 @@ from nbdnn.conv.borders import CIRCULAR
 from nbdnn.eltwise.post_ops import Prelu
 from nbdnn.layouts.arrays import as_array
 from nbdnn.layouts.window import Axis, ceil_div
-from nbdnn.ndimage.arguments import parse_window, result_type
+from nbdnn.ndimage.arguments import parse_footprint, result_type
 from nbdnn.ndimage.call import run_filter
 
 
@@ -80,7 +80,7 @@ def filtered(src: da.Array, weights: Any, output: Any, *window: Any) -> da.Array
         _refuse_array(output, "output")
     dtype = result_type(output, _stand_in(src, "input").dtype)
     weights = np.array(as_array(weights, "weights"))
-    parsed = parse_window(src.ndim, weights.shape, *window)
+    parsed = parse_footprint(src.ndim, weights.shape, *window)
     sizes = zip(src.shape, parsed.kernel, parsed.pad)
     axes = {i: Axis(n, n, kernel, pad=pad) for i, (n, kernel, pad) in enumerate(sizes)}
     _, blocks, depth, boundary = _with_halos(src, axes, parsed.mode == CIRCULAR)
@@ -120,8 +120,9 @@ class _Convolver(NamedTuple):
         own = {i: pieces[block_id[i]] for i, pieces in self.pieces.items()}
         src = block[tuple(own[i].inputs if i in own else slice(None) for i in range(block.ndim))]
         keywords = self.keywords._replace(padding=tuple(piece.padding for piece in own.values()))
-        extras = self.constants | post_op_operands(operands)
-        return jobs.run_data(src, self.weights, extras, None, None, keywords)
+        given = {"src": src, "weights": self.weights} | self.constants | post_op_operands(operands)
+        call, inputs, _ = jobs.plan_data(jobs.DataJob(given, keywords))
+        return call.run(inputs, None)
 
 
 def _chunked_like(operand: Any, chunks: Sequence[tuple[int, ...]], channel: int | None) -> da.Array:
@@ -150,11 +151,11 @@ def convolution(
     stand_ins = operands
     if isinstance(operands, tuple | list):
         stand_ins = [_stand_in(each, f"operands[{i}]") for i, each in enumerate(operands)]
-    extras = constants | post_op_operands(stand_ins)
-    call = jobs.plan_data(_stand_in(src, "src"), weights, extras, None, None, keywords)[0]
-    call.check_values(np.zeros(0, src.dtype), weights, extras, None)
+    given = {"src": _stand_in(src, "src"), "weights": weights} | constants
+    call, inputs, _ = jobs.plan_data(jobs.DataJob(given | post_op_operands(stand_ins), keywords))
+    call.check_values(inputs | {"src": np.zeros(0, src.dtype)}, None)
 
-    options, problem, dst = call.options, call.pd.desc.problem, call.dst.given
+    options, problem, dst = call.options, call.pd.desc.problem, call.result.given
     if 0 in dst.shape:
         return da.empty(dst.shape, dtype=dst.numpy_dtype, chunks=-1)
     channel = src.ndim - 1 - len(problem.axes) * (not options.channels_last)

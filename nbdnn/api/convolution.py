@@ -10,12 +10,11 @@ from numpy.typing import DTypeLike
 
 from nbdnn.api import jobs
 from nbdnn.api.adapters import dask_adapter
-from nbdnn.api.extras import Values, extras_of
+from nbdnn.api.extras import Values
 from nbdnn.api.operands import Operand
 from nbdnn.api.options import Keywords, Padding
-from nbdnn.api.shapes import as_shape
-from nbdnn.conv.geometry import PerAxis
 from nbdnn.eltwise.post_ops import PostOp
+from nbdnn.layouts.checks import PerAxis
 
 
 def convolution(
@@ -59,24 +58,13 @@ def convolution(
     Returns:
         `out`, or a new array in the memory order of src; a `Tensor` or a Dask array if src is one.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        post_ops,
-        fpmath,
-        None,
-        padding_mode,
-    )
     if type(src) is not np.ndarray and (adapter := dask_adapter(src)):
         vectors = bias, scales, zero_points
-        return adapter.convolution(src, weights, vectors, operands, out, keywords)
-    extras = extras_of(bias, scales, zero_points, operands)
-    return jobs.run_data(src, weights, extras, None, out, keywords)
+        return adapter.convolution(src, weights, vectors, operands, out, Keywords.of(locals()))
+    window = stride, padding, dilation, groups, padding_mode, channels_last
+    keywords = "convolution", window, post_ops, scales, zero_points, fpmath, dtype, algorithm
+    key, result = jobs.repeat_data(keywords, out, src, weights, bias, operands)
+    return jobs.run_data(locals(), key) if result is None else result
 
 
 def convolution_backward_data(
@@ -99,20 +87,10 @@ def convolution_backward_data(
 
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        (),
-        fpmath,
-        None,
-        padding_mode,
-    )
-    return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
+    window = stride, padding, dilation, groups, padding_mode, channels_last
+    keywords = "convolution_backward_data", src_shape, window, fpmath, dtype, algorithm
+    key, result = jobs.repeat_data(keywords, out, diff_dst, weights)
+    return jobs.run_data(locals(), key) if result is None else result
 
 
 def convolution_backward_weights(
@@ -135,17 +113,4 @@ def convolution_backward_weights(
 
     The keywords are those of the forward call. Integer arrays give float64.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        (),
-        fpmath,
-        None,
-        padding_mode,
-    )
-    return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)
+    return jobs.run_weights(src, diff_dst, weights_shape, out, Keywords.of(locals()))

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api import jobs
-from nbdnn.api.extras import Values, extras_of
+from nbdnn.api.extras import Values
 from nbdnn.api.operands import Operand
-from nbdnn.api.options import Keywords, Padding, given
-from nbdnn.api.shapes import as_shape
-from nbdnn.conv.geometry import PerAxis
+from nbdnn.api.options import Keywords, Padding
 from nbdnn.eltwise.post_ops import PostOp
+from nbdnn.layouts.checks import PerAxis
 
 
 def deconvolution(
@@ -43,20 +42,10 @@ def deconvolution(
     added to its far end; "same" multiplies each size by the stride. The rest is as for
     `convolution`.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        post_ops,
-        fpmath,
-        given(output_padding),
-    )
-    extras = extras_of(bias, scales, zero_points, operands)
-    return jobs.run_data(src, weights, extras, None, out, keywords)
+    window = stride, padding, dilation, groups, output_padding, channels_last
+    keywords = "deconvolution", window, post_ops, scales, zero_points, fpmath, dtype, algorithm
+    key, result = jobs.repeat_data(keywords, out, src, weights, bias, operands)
+    return jobs.run_data(locals(), key) if result is None else result
 
 
 def deconvolution_backward_data(
@@ -79,19 +68,10 @@ def deconvolution_backward_data(
 
     `src_shape` is the shape that src had, and the keywords are those of the forward call.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        (),
-        fpmath,
-        given(output_padding),
-    )
-    return jobs.run_data(diff_dst, weights, {}, as_shape(src_shape, "src_shape"), out, keywords)
+    window = stride, padding, dilation, groups, output_padding, channels_last
+    keywords = "deconvolution_backward_data", src_shape, window, fpmath, dtype, algorithm
+    key, result = jobs.repeat_data(keywords, out, diff_dst, weights)
+    return jobs.run_data(locals(), key) if result is None else result
 
 
 def deconvolution_backward_weights(
@@ -114,16 +94,4 @@ def deconvolution_backward_weights(
 
     The keywords are those of the forward call. Integer arrays give float64.
     """
-    keywords = Keywords(
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        (),
-        fpmath,
-        given(output_padding),
-    )
-    return jobs.run_weights(src, diff_dst, weights_shape, out, keywords)
+    return jobs.run_weights(src, diff_dst, weights_shape, out, Keywords.of(locals()))

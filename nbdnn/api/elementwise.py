@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api.adapters import gpu
+from nbdnn.api.call import Call, Inputs
 from nbdnn.api.extras import Values, quantisers
 from nbdnn.api.operands import (
     Binding,
     Form,
+    Forms,
     Operand,
     Result,
     as_operand,
     as_out,
-    described,
-    form_of,
-    setting,
+    forms_of,
 )
+from nbdnn.api.repeats import Repeats
 from nbdnn.dispatch.cache import forgettable
-from nbdnn.dispatch.primitive import Primitive
-from nbdnn.dispatch.registry import search
 from nbdnn.eltwise.algorithms import parse_activation
 from nbdnn.eltwise.attributes import Attributes
 from nbdnn.eltwise.desc import EltwiseDesc
@@ -36,129 +34,83 @@ from nbdnn.eltwise.quantisers import (
 from nbdnn.layouts.arrays import is_on_device
 from nbdnn.layouts.dtypes import is_float, product_type, type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.runtime.lazy import lazy
-from nbdnn.runtime.memory import kept_scratch
 from nbdnn.runtime.program import Engine, current_engine
-from nbdnn.runtime.shortcut import Shortcut
-
-_MOST_SHORTCUTS = 256
 
 
-class EltwiseCall:
-    """All checks and choices for one combination of forms. With a `diff_dst`, of the gradient."""
+class EltwiseCall(Call):
+    """With a "diff_dst" among the inputs, of the gradient."""
 
     def __init__(
         self,
         parameters: tuple[Any, ...],
         dtype: str | None,
-        inputs: tuple[tuple[str, Form], ...],
+        forms: Forms,
         out: Form | None,
         engine: Engine,
     ) -> None:
-        forms = dict(inputs)
-        given, (algorithm, alpha, beta) = described(forms["src"])[0], parameters
-        self.inputs = {name: Binding(form) for name, form in inputs}
+        inputs, (algorithm, alpha, beta) = {name: Binding(form) for name, form in forms}, parameters
+        given = inputs["src"].given
         masks = {
             name: QUANTISERS[name].mask(each.desc.shape, given.shape)
-            for name, each in self.inputs.items()
+            for name, each in inputs.items()
             if name in QUANTISERS
         }
-        if gradient := self.inputs.get("diff_dst"):
+        if gradient := inputs.get("diff_dst"):
             dtype = product_type(given.dtype, gradient.desc.dtype)
             dtype = dtype if is_float(dtype) else "f64"
         made = MemoryDesc(given.shape, dtype or given.dtype, given.tag)
-        self.result = Result(made, out, isinstance(forms["src"], MemoryDesc))
+        result = Result(made, out, isinstance(forms[0][1], MemoryDesc))
         request = EltwiseDesc(
             "backward" if gradient else "forward",
             algorithm,
-            self.inputs["src"].desc,
-            self.result.desc,
+            inputs["src"].desc,
+            result.desc,
             diff_dst=gradient.desc if gradient else None,
             alpha=alpha,
             beta=beta,
             attributes=Attributes(**by_keyword(masks)),
         )
-        self.types = {"src": given.dtype, "dst": made.dtype}
-        self.search = search(request, engine)
-        self.shortcut: Shortcut | None = None
+        self._types = {"src": given.dtype, "dst": made.dtype}
+        super().__init__(request, engine, inputs, result)
 
-    @lazy
-    def primitive(self) -> Primitive:
-        return self.search.best.create()
+    def check_values(self, inputs: Inputs, out: Operand | None) -> None:
+        check_quantisers(inputs, self._types, scales=False)
 
-    def run(self, inputs: dict[str, Operand], out: Operand | None) -> Operand:
-        check_quantisers(inputs, self.types, scales=False)
-        result = self.result.prepare(out)
-        buffers = [binding.buffer(inputs[name]) for name, binding in self.inputs.items()]
-        self.result.compute(self.primitive, buffers, result, out is None)
-        return result
 
-    def learn_shortcut(self, arrays: tuple[Any, ...]) -> bool:
-        """Given the input, the result and any diff_dst of a call that has run."""
-        bindings, program = (*self.inputs.values(), self.result), self.primitive.program
-        if (
-            program
-            and all(type(a) is np.ndarray for a in arrays)
-            and all(b.is_plain for b in bindings)
-        ):
-            alike = all(
-                a.strides == arrays[1].strides and a.itemsize == arrays[1].itemsize for a in arrays
-            )
-            self.shortcut = self.shortcut or Shortcut(
-                program, arrays, (0, 2)[: len(arrays) - 1], 1, alike
-            )
-        return self.shortcut is not None
+class EltwiseJob(NamedTuple):
+    inputs: dict[str, Any]
+    parameters: tuple[Any, ...]  # the algorithm, alpha and beta
+    dtype: Any
+    out: Any
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> EltwiseJob:
+        """From a function's arguments by name."""
+        get = arguments.get
+        inputs = {name: arguments[name] for name in ("src", "diff_dst") if name in arguments}
+        inputs |= quantisers(get("scales"), get("zero_points"), ("src", "dst"))
+        activation = parse_activation(arguments["algorithm"], get("alpha"), get("beta"))
+        return cls(inputs, (get("algorithm"), *activation[1:3]), get("dtype"), get("out"))
 
 
 _call = forgettable(lru_cache(maxsize=256)(EltwiseCall))
-_latest: dict[tuple[Any, ...], EltwiseCall] = {}
+_repeats = forgettable(Repeats())
 
 
-def plan_elementwise(
-    parameters: tuple[Any, ...], dtype: Any, given: dict[str, Any], out: Any
-) -> tuple[EltwiseCall, dict[str, Operand], Operand | None]:
-    inputs = {name: as_operand(value, name) for name, value in given.items()}
-    activation, out = parse_activation(*parameters), None if out is None else as_out(out)
-    forms = tuple((name, form_of(each)) for name, each in inputs.items())
-    dtype, out_form = (
-        None if dtype is None else type_name(dtype),
-        None if out is None else form_of(out),
-    )
-    return (
-        _call((parameters[0], *activation[1:3]), dtype, forms, out_form, current_engine()),
-        inputs,
-        out,
-    )
+def plan_elementwise(job: EltwiseJob) -> tuple[EltwiseCall, dict[str, Operand], Operand | None]:
+    inputs = {name: as_operand(value, name) for name, value in job.inputs.items()}
+    dtype, out = None if job.dtype is None else type_name(job.dtype), as_out(job.out)
+    return _call(job.parameters, dtype, *forms_of(inputs, out), current_engine()), inputs, out
 
 
-def _checked_run(parameters: tuple[Any, ...], dtype: Any, given: dict[str, Any], out: Any) -> Any:
-    if type(given["src"]) is not np.ndarray and is_on_device(given["src"]):
-        return gpu().run_elementwise(parameters, dtype, given, out)
-    call, inputs, target = plan_elementwise(parameters, dtype, given, out)
-    result, (src, *others) = call.run(inputs, target), given.values()
-    if (
-        dtype is None
-        and given.keys() <= {"src", "diff_dst"}
-        and call.learn_shortcut((src, result, *others))
-    ):
-        if len(_latest) >= _MOST_SHORTCUTS:
-            _latest.clear()
-        with suppress(TypeError):  # A parameter that is no key, such as an array.
-            _latest[*parameters, src.shape, src.dtype, out is None, len(others), setting()] = call
-    return result if out is None else out
-
-
-def _quick_run(algorithm: Any, alpha: Any, beta: Any, src: Any, out: Any, *others: Any) -> Any:
-    """The result, if a call like this one has been checked before, or else None."""
-    try:
-        call = _latest[
-            algorithm, alpha, beta, src.shape, src.dtype, out is None, len(others), setting()
-        ]
-    except (KeyError, AttributeError, TypeError):
-        return None
-    result = call.result.allocate() if out is None else out
-    ran = call.shortcut and call.shortcut.attempt(kept_scratch.buffer, src, result, *others)
-    return result if ran else None
+def _checked_run(job: EltwiseJob, key: tuple[Any, ...] | None) -> Any:
+    if is_on_device(job.inputs["src"]):
+        return gpu().run_elementwise(job)
+    call, inputs, out = plan_elementwise(job)
+    result = call.run(inputs, out)
+    if key:
+        _repeats.learn(key, call, inputs, result, out is None, job.inputs)
+    return result if out is None else job.out
 
 
 def elementwise(
@@ -182,13 +134,9 @@ def elementwise(
         dtype: the result's type, by default src's. To an integer it rounds and saturates.
         out: where to write the result. It may be src.
     """
-    if (
-        dtype is scales is zero_points is None
-        and (result := _quick_run(algorithm, alpha, beta, src, out)) is not None
-    ):
-        return result
-    given = {"src": src, **quantisers(scales, zero_points, ("src", "dst"))}
-    return _checked_run((algorithm, alpha, beta), dtype, given, out)
+    key = (algorithm, alpha, beta) if dtype is scales is zero_points is None else None
+    result = _repeats.run(key, out, src)
+    return _checked_run(EltwiseJob.of(locals()), key) if result is None else result
 
 
 def elementwise_backward(
@@ -204,6 +152,5 @@ def elementwise_backward(
 
     If the algorithm's name ends in "_use_dst_for_bwd", pass the forward result in place of `src`.
     """
-    if (result := _quick_run(algorithm, alpha, beta, src, out, diff_dst)) is not None:
-        return result
-    return _checked_run((algorithm, alpha, beta), None, {"src": src, "diff_dst": diff_dst}, out)
+    result = _repeats.run(key := (algorithm, alpha, beta), out, src, diff_dst)
+    return _checked_run(EltwiseJob.of(locals()), key) if result is None else result

@@ -6,39 +6,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from nbdnn.api import jobs
+from nbdnn.api import elementwise, jobs
 from nbdnn.api.adapters import gpu
 from nbdnn.api.convolution import convolution
-from nbdnn.api.elementwise import plan_elementwise
 from nbdnn.api.explanation import Explanation
-from nbdnn.api.extras import extras_of, quantisers
 from nbdnn.api.options import Keywords
-from nbdnn.api.sampling_call import Resizing, SamplingCall, Window, plan_sampling
-from nbdnn.api.shapes import as_shape
+from nbdnn.api.sampling_call import plan_sampling
 from nbdnn.layouts.arrays import is_on_device
 
 _MODULES = [f"nbdnn.api.{n}" for n in ("convolution", "deconvolution", "elementwise", "sampling")]
-
-
-def _bound(
-    function: Callable[..., Any], *arguments: Any, **keywords: Any
-) -> inspect.BoundArguments:
-    bound = inspect.signature(function).bind(*arguments, **keywords)
-    bound.apply_defaults()
-    return bound
-
-
-def planned_sampling(function: Callable[..., Any], *arguments: Any, **spelled: Any) -> SamplingCall:
-    """What a call of `pooling`, `upsample` or a gradient of them would run."""
-    given = _bound(function, *arguments, **spelled).arguments
-    kind: Any = Window if "kernel" in given else Resizing
-    keywords = Keywords(
-        **{n: given[n] for n in ("channels_last", "dtype", "post_ops") if n in given}
-    )
-    arrays: dict[str, Any] = {name: given[name] for name in ("diff_dst", "src") if name in given}
-    shape = as_shape(given["src_shape"], "src_shape") if "src_shape" in given else None
-    method, operands = kind(*map(given.get, kind._fields)), given.get("operands", ())
-    return plan_sampling(method, keywords, arrays, operands, shape, given["out"])[0]
 
 
 def explain(*arguments: Any, **keywords: Any) -> Explanation:
@@ -55,26 +31,18 @@ def explain(*arguments: Any, **keywords: Any) -> Explanation:
             "convolution, deconvolution, elementwise, pooling, upsample or a gradient of one. "
             "For a layer, call layer.explain(src)"
         )
-    if function.__module__ == "nbdnn.api.sampling":
-        return Explanation.of(planned_sampling(function, *arguments, **keywords).search)
-    bound = _bound(function, *arguments, **keywords)
-    given, (first, second, *rest) = bound.arguments, bound.args
-    scales, zero_points, out = given.get("scales"), given.get("zero_points"), given["out"]
-    device = gpu() if is_on_device(given.get("src", first)) else None
-    if "alpha" in given:
-        inputs: dict[str, Any] = {
-            name: given[name] for name in ("src", "diff_dst") if name in given
-        }
-        inputs |= quantisers(scales, zero_points, ("src", "dst"))
-        parameters = given["algorithm"], given["alpha"], given["beta"]
-        plan = device.plan_elementwise if device else plan_elementwise
-        return Explanation.of(plan(parameters, given.get("dtype"), inputs, out)[0].search)
-    planner = device or jobs
-    spelled = Keywords(**{name: given[name] for name in Keywords._fields if name in given})
+    bound = inspect.signature(function).bind(*arguments, **keywords)
+    bound.apply_defaults()
+    return Explanation.of(_plan(function.__module__, bound.arguments)[0].search)
+
+
+def _plan(module: str, given: dict[str, Any]) -> tuple[Any, ...]:
+    if module == "nbdnn.api.sampling":
+        return plan_sampling(given)
+    device = gpu() if is_on_device(given.get("src", given.get("diff_dst"))) else None
+    if module == "nbdnn.api.elementwise":
+        return (device or elementwise).plan_elementwise(elementwise.EltwiseJob.of(given))
     if "weights_shape" in given:
-        return Explanation.of(planner.plan_weights(first, second, rest[0], out, spelled)[0].search)
-    src_shape = as_shape(rest[0], "src_shape") if "src_shape" in given else None
-    extras = extras_of(given.get("bias"), scales, zero_points, given.get("operands", ()))
-    return Explanation.of(
-        planner.plan_data(first, second, extras, src_shape, out, spelled)[0].search
-    )
+        arguments = (given[name] for name in ("src", "diff_dst", "weights_shape", "out"))
+        return (device or jobs).plan_weights(*arguments, Keywords.of(given))
+    return (device or jobs).plan_data(jobs.DataJob.of(given))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -70,16 +70,17 @@ def _anywhere(value: Any, argument: str) -> Any:
     return OnDevice(value, argument) if is_on_device(value) else as_operand(value, argument)
 
 
+def named_operands(operands: Iterable[Any]) -> Extras:
+    return {f"operand{index}": each for index, each in enumerate(operands)}
+
+
 def post_op_operands(operands: Any) -> Extras:
     if not isinstance(operands, tuple | list):
         raise TypeError(
             f"operands is a {class_name(operands)}; expected a list of arrays, such as [residual]"
         )
     arrays = (_anywhere(value, f"operands[{index}]") for index, value in enumerate(operands))
-    return {
-        f"operand{i}": each if type(each) is OnDevice or each.shape else np.reshape(each, 1)
-        for i, each in enumerate(arrays)
-    }
+    return named_operands(a if type(a) is OnDevice or a.shape else np.reshape(a, 1) for a in arrays)
 
 
 def extras_of(bias: Any, scales: Values, zero_points: Values, operands: Any) -> Extras:

@@ -2,67 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbdnn.api.adapters import gpu
-from nbdnn.api.call import DataCall
-from nbdnn.api.extras import Extras
-from nbdnn.api.operands import Operand, as_operand, as_out, form_of
+from nbdnn.api.data_call import DataCall
+from nbdnn.api.extras import extras_of, named_operands
+from nbdnn.api.operands import Operand, as_operand, as_out, form_of, forms_of
 from nbdnn.api.options import Keywords, Options, parse_options
+from nbdnn.api.repeats import Repeats
 from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall
-from nbdnn.dispatch.cache import forgettable
+from nbdnn.dispatch.cache import forgettable, spelling
 from nbdnn.layouts.arrays import is_on_device
 from nbdnn.runtime.program import current_engine
 
+_MAIN_INPUTS = "src", "diff_dst", "weights"
 _data_call = forgettable(lru_cache(maxsize=256)(DataCall))
 _weights_call = forgettable(lru_cache(maxsize=256)(WeightsCall))
+_repeats = forgettable(Repeats())
 
 
-def plan_data(
-    data: Any,
-    weights: Any,
-    extras: Extras,
-    src_shape: tuple[int, ...] | None,
-    out: Any,
-    keywords: Keywords,
-) -> tuple[DataCall, Operand, Operand, Operand | None]:
-    """`data` is src or, given the `src_shape` of a gradient, diff_dst."""
-    data = as_operand(data, "src" if src_shape is None else "diff_dst")
-    weights = as_operand(weights, "weights")
-    out = None if out is None else as_out(out)
-    call = _data_call(
-        parse_options(weights.shape, keywords),
-        form_of(data),
-        form_of(weights),
-        tuple(zip(extras, map(form_of, extras.values()))),
-        None if out is None else form_of(out),
-        current_engine(),
-        src_shape,
-    )
-    return call, data, weights, out
+class DataJob(NamedTuple):
+    """The inputs are src or, given the `src_shape` of a gradient, diff_dst; and then the others."""
+
+    inputs: dict[str, Any]
+    keywords: Keywords
+    src_shape: tuple[int, ...] | None = None
+    out: Any = None
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> DataJob:
+        """From a function's arguments by name."""
+        inputs = {name: arguments[name] for name in _MAIN_INPUTS if name in arguments}
+        get = arguments.get
+        inputs |= extras_of(get("bias"), get("scales"), get("zero_points"), get("operands", ()))
+        shape = as_shape(arguments["src_shape"], "src_shape") if "src_shape" in arguments else None
+        return cls(inputs, Keywords.of(arguments), shape, arguments["out"])
 
 
-def run_data(
-    data: Any,
-    weights: Any,
-    extras: Extras,
-    src_shape: tuple[int, ...] | None,
-    out: Any,
-    keywords: Keywords,
-) -> Any:
-    if type(data) is not np.ndarray and is_on_device(data):
-        return gpu().run_data(data, weights, extras, src_shape, out, keywords)
-    call, data, weights, target = plan_data(data, weights, extras, src_shape, out, keywords)
-    result = call.dst.prepare(target)
-    if call.needs_checks:
-        call.check_values(data, weights, extras, target)
-    call.compute(data, call.weights.buffer(weights), extras, result, out is None)
-    return result if out is None else out
+def plan_data(job: DataJob) -> tuple[DataCall, dict[str, Operand], Operand | None]:
+    inputs = job.inputs | {n: as_operand(job.inputs[n], n) for n in _MAIN_INPUTS if n in job.inputs}
+    out, options = as_out(job.out), parse_options(inputs["weights"].shape, job.keywords)
+    return _data_call(options, *forms_of(inputs, out), current_engine(), job.src_shape), inputs, out
+
+
+def repeat_data(
+    keywords: tuple[Any, ...], out: Any, data: Any, weights: Any, bias: Any = None, more: Any = ()
+) -> tuple[Hashable, Any]:
+    """A key for the quick path, and the result if that took the call. `more` has the operands.
+
+    `keywords` must have the function's name, and all its other arguments.
+    """
+    if not (type(data) is type(weights) is np.ndarray and type(more) in (tuple, list)):
+        return None, None
+    key = spelling(*keywords), weights.shape, bias is None
+    if bias is None:
+        return key, _repeats.run(key, out, data, weights, *more)
+    return key, _repeats.run(key, out, data, weights, bias, *more)
+
+
+def run_data(arguments: Mapping[str, Any], key: Hashable) -> Any:
+    """A convolution, a deconvolution or the gradient of either's src, from its arguments."""
+    job = DataJob.of(arguments)
+    if is_on_device(next(iter(job.inputs.values()))):
+        return gpu().run_data(job)
+    call, inputs, out = plan_data(job)
+    result = call.run(inputs, out)
+    if key:
+        given = {name: arguments[name] for name in inputs if name in arguments}
+        given |= named_operands(arguments.get("operands", ()))
+        _repeats.learn(key, call, inputs, result, out is None, given)
+    return result if out is None else job.out
 
 
 def plan_weights(

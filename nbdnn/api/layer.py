@@ -4,45 +4,44 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from nbdnn.api.adapters import gpu
-from nbdnn.api.call import DataCall
+from nbdnn.api.data_call import DataCall
 from nbdnn.api.explanation import Explanation
-from nbdnn.api.extras import Extras, Values, layer_quantisers, post_op_operands
-from nbdnn.api.operands import Form, Operand, as_host_operand, as_operand, as_out, form_of, setting
-from nbdnn.api.options import Keywords, Padding, given, parse_options
-from nbdnn.conv.forward import DST, SRC
-from nbdnn.conv.geometry import PerAxis
+from nbdnn.api.extras import Values, layer_quantisers, named_operands, post_op_operands
+from nbdnn.api.operands import (
+    Operand,
+    as_host_operand,
+    as_operand,
+    as_out,
+    forms_of,
+    setting,
+)
+from nbdnn.api.options import Keywords, Padding, parse_options
+from nbdnn.api.repeats import Repeats
 from nbdnn.conv.operands import check_vectors
+from nbdnn.dispatch.cache import Memo
 from nbdnn.eltwise.post_ops import PostOp
 from nbdnn.eltwise.quantisers import (
     by_keyword,
     check_quantisers,
 )
 from nbdnn.layouts.arrays import is_on_device
+from nbdnn.layouts.checks import PerAxis
 from nbdnn.layouts.dtypes import type_name
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tensor import reorder
 from nbdnn.runtime.lazy import lazy
-from nbdnn.runtime.memory import kept_scratch
 from nbdnn.runtime.program import current_engine
-from nbdnn.runtime.shortcut import Shortcut
 
 _MOST_CALLS = 32
 _MOST_PACKINGS = 5
 _PICKLE_FORMAT = 1
 _POST_OPS = {kind.__name__: kind for kind in get_args(PostOp)}
-
-
-class _Bound(NamedTuple):
-    call: DataCall
-    packed: np.ndarray
-    # Set where plain arrays can go straight to the kernel.
-    shortcut: Shortcut | None
 
 
 def _frozen_copy(value: Any, argument: str) -> np.ndarray:
@@ -68,9 +67,7 @@ class Layer:
         descs = {name: MemoryDesc(each.shape, each.dtype) for name, each in self._constants.items()}
         check_vectors(descs, self._options.channels, types)
         check_quantisers(self._constants, types)
-        self._buffers = tuple(self._constants.values())
-        self._calls: dict[tuple[Any, ...], _Bound] = {}
-        self._latest: dict[tuple[Any, ...], _Bound] = {}  # by what is quick to look at
+        self._calls, self._repeats = Memo[DataCall](_MOST_CALLS), Repeats(_MOST_CALLS)
         self._packings: dict[MemoryDesc, np.ndarray] = {}
 
     @property
@@ -85,76 +82,43 @@ class Layer:
     def __call__(
         self, src: Any, *, operands: Sequence[Any] = (), out: Operand | None = None
     ) -> Any:
-        # This much runs on every call, and small layers take only a microsecond themselves.
-        usual = type(src) is np.ndarray and type(operands) in (tuple, list)
-        if usual and (
-            bound := self._latest.get((src.shape, len(operands), out is None, setting()))
-        ):
-            call, packed, shortcut = bound
-            result = call.dst.allocate() if out is None else out
-            scratch = kept_scratch.buffer
-            if shortcut and shortcut.attempt(
-                scratch, src, packed, result, *self._buffers, *operands
-            ):
-                return result
-        if not usual and is_on_device(src):
+        is_listed = type(operands) in (tuple, list)
+        if is_listed and (result := self._repeats.run(None, out, src, *operands)) is not None:
+            return result
+        if is_on_device(src):
             return self._on_devices.run(src, post_op_operands(operands), out)
-        return self._checked_call(src, operands, out)
+        call, inputs, target = self._plan(src, operands, out)
+        result = call.prepare(inputs, target)
+        inputs["weights"] = self._packed(call.pd.weights)
+        call.compute(inputs, result, out is None)
+        given = {"src": src} | named_operands(operands)
+        self._repeats.learn(None, call, inputs, result, out is None, given)
+        return result if out is None else out
 
     @lazy
     def _on_devices(self) -> Any:
         return gpu().Resident(self._options, self._weights, self._constants)
 
-    def _checked_call(self, src: Any, operands: Any, out: Operand | None) -> Any:
-        src, extras, target, forms = self._adopt(src, operands, out)
-        bound = self._calls.get(key := (forms, current_engine(), setting()))
-        call = bound.call if bound else self._plan(*forms)
-        result = call.dst.prepare(target)
-        call.check_values(src, self._weights, extras, target)
-        bound = bound or self._bind(key, call, [src, result, *extras.values()])
-        call.compute(src, bound.packed, extras, result, fresh=out is None)
-        if bound.shortcut:
-            self._latest[src.shape, len(operands), out is None, setting()] = bound
-        return result if out is None else out
-
-    def _adopt(
+    def _plan(
         self, src: Any, operands: Any, out: Any
-    ) -> tuple[Operand, Extras, Operand | None, tuple[Any, ...]]:
-        """A call's arrays, and then their forms."""
-        src, out = as_operand(src, "src"), None if out is None else as_out(out)
-        extras = {**self._constants, **post_op_operands(operands)}
-        forms = tuple(zip(extras, map(form_of, extras.values())))
-        return src, extras, out, (form_of(src), forms, None if out is None else form_of(out))
+    ) -> tuple[DataCall, dict[str, Operand], Operand | None]:
+        inputs = {"src": as_operand(src, "src"), "weights": self._weights} | self._constants
+        inputs |= post_op_operands(operands)
+        (data, _, *extras), result = forms_of(inputs, out := as_out(out))
+        key = data, *extras, result, current_engine(), setting()
+        if not (call := self._calls.get(key)):
+            weights = MemoryDesc(self._weights.shape, self._weights.dtype, "any")
+            forms = data, ("weights", weights), *extras
+            call = self._calls.keep(key, DataCall(self._options, forms, result, current_engine()))
+        return call, inputs, out
 
-    def _plan(self, src: Form, extras: tuple[tuple[str, Form], ...], out: Form | None) -> DataCall:
-        weights = MemoryDesc(self._weights.shape, self._weights.dtype, "any")
-        return DataCall(self._options, src, weights, extras, out, current_engine())
-
-    def _bind(self, key: tuple[Any, ...], call: DataCall, arrays: list[Any]) -> _Bound:
-        """`arrays` has src, dst and the extras."""
-        layout = call.pd.weights
-        packed = self._packings.get(layout)
-        if packed is None:
-            packed = reorder(self._weights.reshape(layout.shape), layout).buffer
+    def _packed(self, layout: MemoryDesc) -> np.ndarray:
+        if (packed := self._packings.get(layout)) is None:
             if len(self._packings) >= _MOST_PACKINGS:
-                self._packings, self._calls, self._latest = {}, {}, {}
+                self._packings, self._repeats = {}, Repeats(_MOST_CALLS)
+            packed = reorder(self._weights.reshape(layout.shape), layout).buffer
             self._packings[layout] = packed
-        if len(self._calls) >= _MOST_CALLS:
-            self._calls, self._latest = {}, {}
-        shortcut, program, bindings = (
-            None,
-            call.primitive.program,
-            (call.src, call.dst, *call.extras.values()),
-        )
-        plain = all(
-            each.is_plain and isinstance(array, np.ndarray) for each, array in zip(bindings, arrays)
-        )
-        if program and plain and not call.may_overflow:
-            arrays.insert(1, packed)
-            read = SRC.array, *range(3 + len(self._buffers), len(arrays))
-            shortcut = Shortcut(program, arrays, read, DST.array)
-        self._calls[key] = bound = _Bound(call, packed, shortcut)
-        return bound
+        return packed
 
     def explain(
         self, src: Any, *, operands: Sequence[Any] = (), out: Operand | None = None
@@ -163,7 +127,7 @@ class Layer:
         if is_on_device(src):
             planned = self._on_devices.plan(src, post_op_operands(operands), out)
             return Explanation.of(planned[0].search)
-        return Explanation.of(self._plan(*self._adopt(src, operands, out)[3]).search)
+        return Explanation.of(self._plan(src, operands, out)[0].search)
 
     def _keywords(self) -> dict[str, Any]:
         keywords = self._options._asdict()
@@ -221,10 +185,7 @@ class Convolution(Layer):
         dtype: DTypeLike | None = None,
         algorithm: str = "auto",
     ) -> None:
-        keywords = Keywords(
-            stride, padding, dilation, groups, channels_last, dtype, algorithm, post_ops, fpmath
-        )._replace(padding_mode=padding_mode)
-        super().__init__(weights, bias, scales, zero_points, keywords)
+        super().__init__(weights, bias, scales, zero_points, Keywords.of(locals()))
 
 
 class Deconvolution(Layer):
@@ -251,19 +212,7 @@ class Deconvolution(Layer):
         dtype: DTypeLike | None = None,
         algorithm: str = "auto",
     ) -> None:
-        keywords = Keywords(
-            stride,
-            padding,
-            dilation,
-            groups,
-            channels_last,
-            dtype,
-            algorithm,
-            post_ops,
-            fpmath,
-            given(output_padding),
-        )
-        super().__init__(weights, bias, scales, zero_points, keywords)
+        super().__init__(weights, bias, scales, zero_points, Keywords.of(locals()))
 
 
 Convolution.__module__ = Deconvolution.__module__ = "nbdnn"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -10,18 +10,18 @@ import numpy as np
 
 from nbdnn.api.adapters import gpu
 from nbdnn.dispatch import cache
-from nbdnn.dispatch.primitive import Primitive
 from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable, is_on_device
 from nbdnn.layouts.memory_desc import MemoryDesc, describe
 from nbdnn.layouts.tags import Tag
-from nbdnn.layouts.tensor import Tensor, check_distinct, check_writable, clashes, snapshot
+from nbdnn.layouts.tensor import Tensor, check_distinct
 from nbdnn.runtime import threads
-from nbdnn.runtime.memory import aligned_empty
+from nbdnn.runtime.memory import aligned_bytes
 from nbdnn.simd.targets import chosen_target
 
 Operand = np.ndarray | Tensor
 # A tensor's descriptor, or an array's shape, strides and type: quick to get, and hashable.
 Form = MemoryDesc | tuple[tuple[int, ...], tuple[int, ...], np.dtype]
+Forms = tuple[tuple[str, Form], ...]  # of a call's inputs, by name and in the primitive's order
 
 # Aligning costs a microsecond, which a smaller result does not repay.
 _LEAST_ALIGNED_BYTES = 16 << 10
@@ -40,6 +40,11 @@ def form_of(operand: Operand) -> Form:
     if isinstance(operand, Tensor):
         return operand.desc
     return operand.shape, operand.strides, operand.dtype
+
+
+def forms_of(inputs: Mapping[str, Operand], out: Operand | None) -> tuple[Forms, Form | None]:
+    forms = tuple(zip(inputs, map(form_of, inputs.values())))
+    return forms, None if out is None else form_of(out)
 
 
 def described(form: Form) -> tuple[MemoryDesc, bool]:
@@ -67,17 +72,19 @@ def allocator(desc: MemoryDesc, as_tensor: bool) -> Callable[[], Operand]:
     """A quick way to make uninitialised results of a dense layout."""
     if as_tensor:
         return partial(Tensor.empty, desc)
-    shape, dtype, size = desc.shape, desc.numpy_dtype, desc.size
+    shape, dtype, nbytes = desc.shape, desc.numpy_dtype, desc.nbytes
     strides = tuple(stride * dtype.itemsize for stride in desc.strides)
-    if desc.nbytes < _LEAST_ALIGNED_BYTES:
-        return lambda: np.ndarray(shape, dtype, None, 0, strides if size else None)
-    return lambda: np.ndarray(shape, dtype, aligned_empty(size, dtype), 0, strides)
+    if nbytes < _LEAST_ALIGNED_BYTES:
+        return lambda: np.ndarray(shape, dtype, None, 0, strides if nbytes else None)
+    return lambda: np.ndarray(shape, dtype, *aligned_bytes(nbytes), strides)
 
 
-def as_out(out: Any) -> Operand:
-    if not isinstance(out, Tensor | np.ndarray) and not is_on_device(out):
+def as_out(out: Any) -> Operand | None:
+    if out is None or isinstance(out, Tensor):
+        return out
+    if not isinstance(out, np.ndarray) and not is_on_device(out):
         raise TypeError(f"out is a {class_name(out)}; expected a NumPy array or an nbdnn.Tensor")
-    return out if isinstance(out, Tensor) else as_array(out, "out")
+    return as_array(out, "out")
 
 
 def setting() -> tuple[Any, ...]:
@@ -128,36 +135,3 @@ class Result(Binding):
                 (*given.shape, given.numpy_dtype.itemsize), "u8", (*given.strides, 1)
             )
             check_distinct(in_bytes, f"{argument}, as bytes,")
-
-    def prepare(self, out: Operand | None) -> Operand:
-        if out is None:
-            return self.allocate()
-        check_writable(out.buffer if isinstance(out, Tensor) else out, "out")
-        return out
-
-    def compute(
-        self, primitive: Primitive, inputs: list[np.ndarray], result: Operand, fresh: bool
-    ) -> None:
-        """`inputs` has the other arguments' buffers, in order. A `fresh` result overlaps none."""
-        dst, position = self.buffer(result), primitive.output_position
-        if not fresh:
-            inputs = [
-                self._apart(primitive, index + (index >= position), data, dst)
-                for index, data in enumerate(inputs)
-            ]
-        primitive.run(*inputs[:position], dst, *inputs[position:])
-        if not self.in_place:
-            np.asarray(result)[...] = Tensor.trusted(self.desc, dst)
-
-    def _apart(
-        self, primitive: Primitive, position: int, data: np.ndarray, dst: np.ndarray
-    ) -> np.ndarray:
-        if not np.may_share_memory(data, dst):
-            return data
-        request = primitive.pd.desc
-        read = Tensor.trusted([*request.arguments.values()][position], data)
-        return (
-            snapshot(read).buffer
-            if clashes(read, Tensor.trusted(self.desc, dst), request.runs_in_place)
-            else data
-        )

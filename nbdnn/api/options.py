@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from nbdnn.conv.desc import check_algorithm
-from nbdnn.conv.geometry import (
-    check_padding_mode,
-    check_weights,
-    flag,
-    integer,
-    make_problem,
-    per_axis,
-)
+from nbdnn.conv.desc import ALGORITHMS
+from nbdnn.conv.geometry import check_padding_mode, check_weights, make_problem
 from nbdnn.conv.problem import Problem
+from nbdnn.dispatch.cache import Memo, spelling
 from nbdnn.eltwise.attributes import Attributes
+from nbdnn.layouts.checks import flag, integer, one_of, per_axis
 from nbdnn.layouts.dtypes import type_name
 from nbdnn.layouts.window import ceil_div, extent
 
 Padding = int | str | Sequence[int] | Sequence[Sequence[int]]
+_NOT_TRANSPOSED = "not transposed"
 
 
 class Keywords(NamedTuple):
@@ -35,8 +30,16 @@ class Keywords(NamedTuple):
     algorithm: Any = "auto"
     post_ops: Any = ()
     fpmath: Any = "strict"
-    output_padding: Any = None  # None, unless this is a deconvolution
+    output_padding: Any = _NOT_TRANSPOSED
     padding_mode: Any = "zeros"
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Keywords:
+        """From a function's arguments by name, with defaults for those that it does not have."""
+        return tuple.__new__(cls, map(arguments.get, cls._fields, _DEFAULTS))
+
+
+_DEFAULTS = tuple(Keywords())
 
 
 class Options(NamedTuple):
@@ -93,82 +96,42 @@ def _padding(padding: Any, rank: int) -> tuple[tuple[int, int], ...] | str:
     return tuple(checked) * (rank // len(pairs))
 
 
-def _parse(weights_shape: tuple[int, ...], *spelled: Any) -> Options:
-    (
-        stride,
-        padding,
-        dilation,
-        groups,
-        channels_last,
-        dtype,
-        algorithm,
-        post_ops,
-        fpmath,
-        output_padding,
-        padding_mode,
-    ) = spelled
-    groups = integer(groups, "groups", 1)
-    if output_padding is not None and len(weights_shape) > 2 and weights_shape[0] % groups:
+def _parse(weights_shape: tuple[int, ...], given: Keywords) -> Options:
+    groups, rank = integer(given.groups, "groups", 1), len(weights_shape) - 2
+    extra = given.output_padding
+    transposed = not (isinstance(extra, str) and extra == _NOT_TRANSPOSED)
+    if transposed and rank > 0 and weights_shape[0] % groups:
         raise ValueError(
             f"groups is {groups}; expected a divisor of the {weights_shape[0]} input channels of "
             f"weights (IC, OC/groups, *kernel) = {weights_shape}"
         )
     check_weights(weights_shape, groups)
-    check_algorithm(algorithm)
-    check_padding_mode(padding_mode)
-    channels_last = flag(channels_last, "channels_last")
-    rank = len(weights_shape) - 2
+    check_padding_mode(given.padding_mode)
     options = Options(
-        weights_shape,
-        per_axis(stride, rank, "stride", 1),
-        _padding(padding, rank),
-        per_axis(dilation, rank, "dilation", 1),
-        groups,
-        channels_last,
-        Attributes(post_ops, fpmath=fpmath),
-        None if dtype is None else type_name(dtype),
-        algorithm,
-        None if output_padding is None else per_axis(output_padding, rank, "output_padding", 0),
-        padding_mode,
+        weights_shape=weights_shape,
+        stride=per_axis(given.stride, rank, "stride", 1),
+        padding=_padding(given.padding, rank),
+        dilation=per_axis(given.dilation, rank, "dilation", 1),
+        groups=groups,
+        channels_last=flag(given.channels_last, "channels_last"),
+        attributes=Attributes(given.post_ops, fpmath=given.fpmath),
+        dtype=None if given.dtype is None else type_name(given.dtype),
+        algorithm=one_of(given.algorithm, "algorithm", ALGORITHMS),
+        output_padding=per_axis(extra, rank, "output_padding", 0) if transposed else None,
+        padding_mode=given.padding_mode,
     )
-    for extra, step, gap in zip(options.output_padding or (), options.stride, options.dilation):
-        if extra >= max(step, gap):
+    for added, step, gap in zip(options.output_padding or (), options.stride, options.dilation):
+        if added >= max(step, gap):
             raise ValueError(
-                f"output_padding is {output_padding!r}; expected less than the stride, {stride!r}, "
-                f"or the dilation, {dilation!r}"
+                f"output_padding is {extra!r}; expected less than the stride, {given.stride!r}, "
+                f"or the dilation, {given.dilation!r}"
             )
     return options
 
 
-_parse_remembered = lru_cache(maxsize=256, typed=True)(_parse)
-
-
-def _all_ints(values: tuple[Any, ...]) -> bool:
-    for value in values:
-        if type(value) is not int and not (type(value) is tuple and _all_ints(value)):
-            return False
-    return True
+_parsed = Memo[Options]()
 
 
 def parse_options(weights_shape: tuple[int, ...], keywords: Keywords) -> Options:
-    if type(keywords.post_ops) not in (tuple, list, str) and isinstance(
-        keywords.post_ops, Iterable
-    ):
-        # An iterator can be read only once, and is no key for what it holds.
-        keywords = keywords._replace(post_ops=tuple(keywords.post_ops))
-    spelled = [tuple(a) if type(a) is list else a for a in keywords]
-    for window in (*spelled[:3], spelled[-2]):
-        if isinstance(window, tuple) and not _all_ints(window):
-            return _parse(weights_shape, *keywords)  # As keys, (1.0, 1.0) and (1, 1) are the same.
-    try:
-        return _parse_remembered(weights_shape, *spelled)
-    except TypeError:  # Unhashable; or else wrong, and then raised again in the user's spelling.
-        pass
-    return _parse(weights_shape, *keywords)
-
-
-def given(output_padding: Any) -> Any:
-    """A deconvolution's `output_padding`, in which None would stand for a convolution."""
-    if output_padding is None:
-        raise TypeError("output_padding is None; expected an integer, or one for each axis")
-    return output_padding
+    key = spelling(weights_shape, *keywords)
+    return _parsed.get(key) or _parsed.keep(key, _parse(weights_shape, keywords))

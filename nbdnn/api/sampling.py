@@ -8,11 +8,10 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from nbdnn.api.operands import Operand
-from nbdnn.api.options import Keywords, Padding
-from nbdnn.api.sampling_call import Resizing, Window, plan_sampling
-from nbdnn.api.shapes import as_shape
-from nbdnn.conv.geometry import PerAxis
+from nbdnn.api.options import Padding
+from nbdnn.api.sampling_call import call_sampling
 from nbdnn.eltwise.post_ops import PostOp
+from nbdnn.layouts.checks import PerAxis
 
 
 def pooling(
@@ -42,10 +41,7 @@ def pooling(
 
     The rest is as for `convolution`, but that `post_ops` takes no `Sum`.
     """
-    method = Window(algorithm, kernel, stride, padding, dilation, ceil_mode)
-    keywords = Keywords(channels_last=channels_last, dtype=dtype, post_ops=post_ops)
-    call, inputs = plan_sampling(method, keywords, {"src": src}, operands, None, out)
-    return call.run(inputs, out)
+    return call_sampling(locals())
 
 
 def pooling_backward(
@@ -62,10 +58,7 @@ def pooling_backward(
     out: Operand | None = None,
 ) -> Any:
     """The gradient of `pooling`'s src, in its memory order. The first maximum of a window wins."""
-    method = Window(algorithm, kernel, stride, padding, dilation, ceil_mode)
-    given, keywords = {"diff_dst": diff_dst, "src": src}, Keywords(channels_last=channels_last)
-    call, inputs = plan_sampling(method, keywords, given, (), None, out)
-    return call.run(inputs, out)
+    return call_sampling(locals())
 
 
 def upsample(
@@ -90,10 +83,7 @@ def upsample(
 
     The rest is as for `pooling`.
     """
-    method = Resizing(algorithm, size, scale_factor, align_corners)
-    keywords = Keywords(channels_last=channels_last, dtype=dtype, post_ops=post_ops)
-    call, inputs = plan_sampling(method, keywords, {"src": src}, operands, None, out)
-    return call.run(inputs, out)
+    return call_sampling(locals())
 
 
 def upsample_backward(
@@ -108,7 +98,4 @@ def upsample_backward(
     out: Operand | None = None,
 ) -> Any:
     """The gradient of `upsample`'s src, in the memory order of `diff_dst`."""
-    method = Resizing(algorithm, size, scale_factor, align_corners)
-    shape, keywords = as_shape(src_shape, "src_shape"), Keywords(channels_last=channels_last)
-    call, inputs = plan_sampling(method, keywords, {"diff_dst": diff_dst}, (), shape, out)
-    return call.run(inputs, out)
+    return call_sampling(locals())

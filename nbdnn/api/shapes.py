@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdnn.api.options import Options
 from nbdnn.conv.problem import Problem
-from nbdnn.layouts.memory_desc import integers
+from nbdnn.layouts.checks import integers
 from nbdnn.layouts.window import Axis, extent
 
 Shape = tuple[int, ...]

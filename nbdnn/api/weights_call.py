@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.call import DataAxes
+from nbdnn.api.axes import DataAxes
 from nbdnn.api.operands import Binding, Form, Operand, allocator, described, form_of
 from nbdnn.api.options import Options
 from nbdnn.api.shapes import fitted_problem, fitting_weights_shape
@@ -57,7 +57,7 @@ class WeightsCall:
         weights = MemoryDesc(options.weights_shape, dtype, "abx")
         bias = MemoryDesc((problem.oc,), dtype, "a")
         self.results = weights, MemoryDesc((shapes[1][1],), dtype, "a")
-        self._allocators = allocator(weights, False), allocator(bias, False)
+        self.allocators = allocator(weights, False), allocator(bias, False)
         request = ConvDesc.unchecked(
             "backward_weights",
             problem,
@@ -95,7 +95,7 @@ class WeightsCall:
 
     def compute(self, src: Operand, diff_dst: Operand) -> list[np.ndarray]:
         """The gradients of the weights and, unless `exchanged`, of the bias."""
-        results = [np.asarray(allocate()) for allocate in self._allocators[: 2 - self.exchanged]]
+        results = [np.asarray(allocate()) for allocate in self.allocators[: 2 - self.exchanged]]
         data = self.src.buffer(src), self.dst.buffer(diff_dst)
         self.primitive.run(data[self.exchanged], results[0], data[not self.exchanged], *results[1:])
         return results

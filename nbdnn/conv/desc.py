@@ -7,22 +7,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from nbdnn.conv.arithmetic import Arithmetic
-from nbdnn.conv.geometry import (
-    PerAxis,
-    check_bias,
-    check_padding_mode,
-    check_weights,
-    make_problem,
-    per_axis,
-)
+from nbdnn.conv.geometry import check_bias, check_padding_mode, check_weights, make_problem
 from nbdnn.conv.operands import described_operands
 from nbdnn.conv.problem import Direction, Problem
 from nbdnn.conv.strings import format_problem
-from nbdnn.eltwise.attributes import Attributes, check_sums
+from nbdnn.eltwise.attributes import Attributes, as_attributes, check_sums
 from nbdnn.eltwise.quantisers import (
     ROLES,
     check_quantisers,
 )
+from nbdnn.layouts.checks import PerAxis, one_of, per_axis
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.lazy import lazy
@@ -42,11 +36,6 @@ _ROLES = {
 }
 _WRITTEN = ("dst", "diff_src", "diff_weights", "diff_bias")
 _NO_ATTRIBUTES = Attributes()
-
-
-def check_algorithm(algorithm: object) -> None:
-    if not isinstance(algorithm, str) or algorithm not in ALGORITHMS:
-        raise ValueError(f"algorithm is {algorithm!r}; expected one of {ALGORITHMS}")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -90,12 +79,10 @@ class ConvDesc:
         algorithm: str = "auto",
         flip: bool = False,
     ) -> None:
-        if not isinstance(direction, str) or direction not in _ROLES:
-            raise ValueError(f"direction is {direction!r}; expected one of {tuple(_ROLES)}")
-        check_algorithm(algorithm)
+        one_of(direction, "direction", _ROLES)
+        one_of(algorithm, "algorithm", ALGORITHMS)
         check_padding_mode(padding_mode)
-        if not isinstance(attributes, Attributes | None):
-            raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
+        attributes = as_attributes(attributes)
         for role, tensor in {"src": src, "weights": weights, "dst": dst, "bias": bias}.items():
             if not isinstance(tensor, MemoryDesc) and (role, tensor is None) != ("bias", True):
                 raise TypeError(f"{role} is a {type(tensor).__name__}; expected a MemoryDesc")
@@ -124,10 +111,7 @@ class ConvDesc:
         if bias:
             check_bias(bias.shape, problem.ic if direction == "backward_data" else problem.oc)
         read, written = (dst, src) if direction == "backward_data" else (src, dst)
-        attributes, tensors = (
-            attributes or _NO_ATTRIBUTES,
-            {"src": read, "weights": weights, "dst": written},
-        )
+        tensors = {"src": read, "weights": weights, "dst": written}
         check_sums(attributes, written.dtype)
         named = tuple(described_operands(attributes, operands, tensors).items())
         checked = ConvDesc.unchecked(

@@ -2,18 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from typing import Any
 
 from nbdnn.conv.problem import PADDING_MODES, Problem
-from nbdnn.layouts.memory_desc import integers
 from nbdnn.layouts.window import Axis, extent, output_size
 
-PerAxis = int | Sequence[int]
-
-# Keeps every position, and so every offset, well within 64 bits.
-_LARGEST = 2**31 - 1
 NDIMAGE = "use nbdnn.ndimage, which has SciPy's flip, centre and borders"
 # NumPy's and SciPy's names.
 _OTHER_NAMES = {
@@ -30,31 +23,6 @@ def check_padding_mode(mode: object) -> None:
         ours = _OTHER_NAMES.get(str(mode))
         hint = f". Perhaps {ours!r}, which is its name here" if ours else ""
         raise ValueError(f"padding_mode is {mode!r}; expected one of {PADDING_MODES}{hint}")
-
-
-def integer(value: Any, argument: str, least: int) -> int:
-    if not hasattr(value, "__index__") or getattr(value, "ndim", None):
-        raise TypeError(f"{argument} is {value!r}; expected an integer")
-    if not least <= (number := operator.index(value)) <= _LARGEST:
-        dense = argument == "dilation" and number == 0
-        hint = " (1 is dense, as in PyTorch; oneDNN counts from 0)" if dense else ""
-        raise ValueError(f"{argument} is {number}; expected {least} to {_LARGEST}{hint}")
-    return number
-
-
-def flag(value: Any, argument: str) -> bool:
-    if getattr(value, "ndim", 0) or value not in (False, True):
-        raise TypeError(f"{argument} is {value!r}; expected True or False")
-    return bool(value)
-
-
-def per_axis(value: Any, rank: int, argument: str, least: int) -> tuple[int, ...]:
-    """One integer for each spatial axis, from one for all or one for each."""
-    is_sequence = isinstance(value, tuple | list) or getattr(value, "ndim", None)
-    values = integers(value, argument) if is_sequence else (value,)
-    if len(values) not in (1, rank):
-        raise ValueError(f"{argument} is {value!r}; expected one integer or {rank}, one per axis")
-    return tuple(integer(each, argument, least) for each in values) * (rank // len(values))
 
 
 def check_weights(weights_shape: Sequence[int], groups: int) -> None:

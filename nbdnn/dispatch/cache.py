@@ -1,8 +1,9 @@
-"""The bounded cache of primitives, and the forgetting of choices when the registry changes."""
+"""Bounded caches of plans and primitives, which forget their choices if the registry changes."""
 
 from __future__ import annotations
 
 import os
+import pickle
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -30,6 +31,29 @@ def forget_all() -> None:
     for cache in _forgettable:
         cache.cache_clear()
     generation += 1
+
+
+def spelling(*arguments: Any) -> Hashable:
+    """A key for users' arguments as they came. It takes lists, and tells 2.0 from the size 2."""
+    try:
+        return pickle.dumps(arguments)
+    except Exception:  # Whatever cannot be pickled, such as a generator, is like nothing else.
+        return object()
+
+
+class Memo(dict[Hashable, Value]):
+    """Starts afresh when it is full, so that a lookup costs no more than any dict's."""
+
+    cache_clear = dict.clear
+
+    def __init__(self, entries: int = 256) -> None:
+        self._most_entries = entries
+
+    def keep(self, key: Hashable, value: Value) -> Value:
+        if len(self) >= self._most_entries:
+            self.clear()
+        self[key] = value
+        return value
 
 
 class BoundedCache(Generic[Value]):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from math import isnan
-from numbers import Real
 from typing import NamedTuple
+
+from nbdnn.layouts.checks import real
 
 USE_DST = "_use_dst_for_bwd"
 _REQUIRED = None
@@ -59,17 +60,6 @@ class Activation(NamedTuple):
     def kind(self) -> str:
         """The formula to compile. ReLU without a slope has its own, being the commonest."""
         return "leaky_relu" if self.algorithm == "relu" and self.alpha else self.algorithm
-
-
-def real(value: object, argument: str) -> float:
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()  # type: ignore[attr-defined]
-    if not isinstance(value, Real):
-        raise TypeError(f"{argument} is {value!r}; expected a real number")
-    try:
-        return float(value)
-    except OverflowError:
-        raise ValueError(f"{argument} is too large; expected it to fit in a float") from None
 
 
 def _parameter(

@@ -13,6 +13,7 @@ from nbdnn.eltwise.quantisers import (
     by_quantiser,
     check_zero_point,
 )
+from nbdnn.layouts.checks import one_of
 from nbdnn.layouts.dtypes import is_float, itemsize
 
 MAX_POST_OPS = 32
@@ -49,8 +50,7 @@ class Attributes:
                 )
         if len(chain) > MAX_POST_OPS:
             raise ValueError(f"post_ops has {len(chain)} entries; expected at most {MAX_POST_OPS}")
-        if not isinstance(fpmath, str) or fpmath not in FPMATH_MODES:
-            raise ValueError(f"fpmath is {fpmath!r}; expected one of {FPMATH_MODES}")
+        one_of(fpmath, "fpmath", FPMATH_MODES)
         masks = tuple(by_quantiser(scales, zero_points).items())
         for quantiser, mask in masks:
             if type(mask) is not int or mask < 0:
@@ -105,3 +105,9 @@ def check_sums(attributes: Attributes, dst_type: str) -> None:
                     f"Sum has zero_point {op.zero_point}; expected 0, since it adds {old}"
                 )
             check_zero_point("the zero_point of Sum", np.array([op.zero_point]), old)
+
+
+def as_attributes(attributes: object) -> Attributes:
+    if not isinstance(attributes, Attributes | None):
+        raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
+    return attributes or Attributes()

@@ -8,25 +8,25 @@ from dataclasses import dataclass
 import numpy as np
 
 from nbdnn.dispatch.offer import Offer, Skip
+from nbdnn.dispatch.unary import DIRECTIONS, UnaryDesc, check_concrete, resolved_like
 from nbdnn.eltwise.algorithms import ALGORITHMS, Activation, parse_activation
-from nbdnn.eltwise.attributes import Attributes
+from nbdnn.eltwise.attributes import Attributes, as_attributes
 from nbdnn.eltwise.chain import Link, activation_link, around
 from nbdnn.eltwise.mapping import Map, working_type
 from nbdnn.eltwise.quantisers import (
     check_quantisers,
 )
+from nbdnn.layouts.checks import one_of
 from nbdnn.layouts.dtypes import is_float, itemsize
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import Engine, Ref, Schedule
 
-_DIRECTIONS = ("forward", "backward")
 _FOR_WIDE_INTEGERS = ("relu", "linear", "clip", "clip_v2")
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class EltwiseDesc:
+class EltwiseDesc(UnaryDesc):
     """dst = f(src), for the algorithms of `nbdnn.elementwise`. `dst` defaults to src's descriptor.
 
     Backward, `dst` describes diff_src, `diff_dst` defaults to it, and `src` describes the forward
@@ -35,7 +35,6 @@ class EltwiseDesc:
 
     direction: str
     activation: Activation
-    tensors: tuple[tuple[str, MemoryDesc], ...]  # the input, the result, and then any others
     runs_in_place = True
 
     def __init__(
@@ -50,36 +49,19 @@ class EltwiseDesc:
         beta: float | None = None,
         attributes: Attributes | None = None,
     ) -> None:
-        if not isinstance(direction, str) or direction not in _DIRECTIONS:
-            raise ValueError(f"direction is {direction!r}; expected one of {_DIRECTIONS}")
-        activation = parse_activation(algorithm, alpha, beta)
-        if not isinstance(src, MemoryDesc) or src.is_any:
-            raise TypeError(f"src is {src!r}; expected a MemoryDesc with a concrete layout")
-        dst = _like(src, dst, "dst")
+        one_of(direction, "direction", DIRECTIONS)
+        activation, attributes = parse_activation(algorithm, alpha, beta), as_attributes(attributes)
+        check_concrete(src)
+        dst = resolved_like(src, dst, "dst", src.shape)
         if direction == "forward":
             tensors = {"src": src, "dst": dst} | _quantisers(attributes, src.shape)
-        else:
-            data = "dst" if activation.uses_dst else "src"
-            tensors = {data: src, "diff_src": dst, "diff_dst": _like(dst, diff_dst, "diff_dst")}
-        vars(self).update(
-            direction=direction, activation=activation, tensors=tuple(tensors.items())
-        )
-        if direction == "forward":
             _check_forward(activation, src.dtype, dst.dtype)
         else:
-            _check_backward(activation, tensors, attributes)
-
-    @property
-    def kind(self) -> str:
-        return "eltwise_" + self.direction
-
-    @lazy
-    def arguments(self) -> dict[str, MemoryDesc]:
-        return dict(self.tensors)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return (self.tensors[1][0],)
+            tensors = {"dst" if activation.uses_dst else "src": src, "diff_src": dst}
+            tensors["diff_dst"] = resolved_like(dst, diff_dst, "diff_dst", src.shape)
+            _check_backward(activation, attributes)
+        self._set_tensors("eltwise_" + direction, tensors)
+        vars(self).update(direction=direction, activation=activation)
 
     def check_values(self, arrays: Mapping[str, np.ndarray]) -> None:
         check_quantisers(arrays, {role: tensor.dtype for role, tensor in self.tensors})
@@ -93,21 +75,11 @@ class EltwiseDesc:
         return " ".join((self.kind, f"{algorithm}:{alpha:g}:{beta:g}", shape, *tensors))
 
 
-def _like(model: MemoryDesc, desc: MemoryDesc | None, argument: str) -> MemoryDesc:
-    if not isinstance(desc, MemoryDesc | None):
-        raise TypeError(f"{argument} is a {type(desc).__name__}; expected a MemoryDesc")
-    if desc and desc.shape != model.shape:
-        raise ValueError(f"{argument} has shape {desc.shape}; expected that of src, {model.shape}")
-    return desc if desc and not desc.is_any else (desc or model).with_layout(model.tag)
-
-
-def _quantisers(attributes: Attributes | None, shape: tuple[int, ...]) -> dict[str, MemoryDesc]:
-    if not isinstance(attributes, Attributes | None):
-        raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
-    masks, found = attributes.masks if attributes else (), {}
-    if attributes and attributes.post_ops:
+def _quantisers(attributes: Attributes, shape: tuple[int, ...]) -> dict[str, MemoryDesc]:
+    found = {}
+    if attributes.post_ops:
         raise ValueError(f"attributes has the post-ops {attributes}; expected none for eltwise")
-    for quantiser, mask in masks:
+    for quantiser, mask in attributes.masks:
         if quantiser.role == "weights" or mask >> len(shape):
             raise ValueError(
                 f"attributes has {quantiser} with mask {mask}; "
@@ -130,16 +102,12 @@ def _check_forward(activation: Activation, src: str, dst: str) -> None:
         )
 
 
-def _check_backward(
-    activation: Activation, tensors: Mapping[str, MemoryDesc], attributes: Attributes | None
-) -> None:
+def _check_backward(activation: Activation, attributes: Attributes) -> None:
     if activation.algorithm == "round":
         others = ", ".join(name for name in ALGORITHMS if name != "round")
         raise ValueError(f"algorithm is 'round', which has no gradient; expected one of {others}")
-    if attributes not in (None, Attributes()):
+    if attributes != Attributes():
         raise ValueError(f"attributes is {attributes!r}; expected none for a gradient")
-    if not is_float(dtype := tensors["diff_src"].dtype):
-        raise TypeError(f"diff_src has type {dtype}; expected a float")
 
 
 def map_of(desc: EltwiseDesc) -> Map:
@@ -168,9 +136,8 @@ def offer(by_table: bool, desc: EltwiseDesc, engine: Engine) -> Offer:
         raise Skip(obstacle)
 
     def schedule() -> Schedule:
-        refs, shared = {name: Ref(index) for index, name in enumerate(desc.arguments)}, Layout()
-        return Schedule(
-            mapping.steps(Ref(0), Ref(1), refs, shared, engine, by_table), shared.nbytes
-        )
+        shared = Layout()
+        steps = mapping.steps(Ref(0), Ref(1), desc.refs, shared, engine, by_table)
+        return Schedule(steps, shared.nbytes)
 
     return Offer(desc, mapping.cycles(engine.target, by_table), schedule=schedule)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from numpy.typing import DTypeLike
 
-from nbdnn.eltwise.algorithms import parse_activation, real
+from nbdnn.eltwise.algorithms import parse_activation
+from nbdnn.layouts.checks import one_of, real
 from nbdnn.layouts.dtypes import type_name
 
 BINARY_OPS = (
@@ -71,8 +72,7 @@ class Binary:
     op: str
 
     def __post_init__(self) -> None:
-        if not isinstance(self.op, str) or self.op not in BINARY_OPS:
-            raise ValueError(f"op is {self.op!r}; expected one of {', '.join(BINARY_OPS)}")
+        one_of(self.op, "op", BINARY_OPS)
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,15 @@ import numpy as np
 import torch
 
 from nbdnn.api.adapters import OnDevice
-from nbdnn.api.call import DataCall
-from nbdnn.api.elementwise import EltwiseCall
-from nbdnn.api.jobs import channel_sums
+from nbdnn.api.data_call import DataCall
+from nbdnn.api.elementwise import EltwiseCall, EltwiseJob
+from nbdnn.api.jobs import DataJob, channel_sums
 from nbdnn.api.operands import Result
 from nbdnn.api.options import Keywords, Options, parse_options
 from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall, named_pair
 from nbdnn.dispatch.cache import forgettable
 from nbdnn.dispatch.registry import Search
-from nbdnn.eltwise.algorithms import parse_activation
 from nbdnn.eltwise.quantisers import QUANTISERS, ROLES, check_quantisers
 from nbdnn.gpu import arrays
 from nbdnn.gpu.arrays import Key, adopt, callers_stream, form_of, key_of, like, to_host
@@ -110,28 +109,23 @@ def _check_zero_points(planned: Planned, given: Mapping[str, Any], roles: Sequen
 def _data_call(options: Options, src_shape: Any, keys: Keys, device: torch.device) -> Planned:
     forms = {name: form_of(key, name) for name, key in keys}
     out = forms.pop("out", None)
-    (_, data), (_, weights), *extras = forms.items()
-    call = DataCall(options, data, weights, tuple(extras), out, engine_of(device), src_shape)
-    return Planned(call.search, [call.dst.desc], call)
+    call = DataCall(options, tuple(forms.items()), out, engine_of(device), src_shape)
+    return Planned(call.search, [call.result.desc], call)
 
 
-def plan_data(
-    data: Any, weights: Any, extras: Any, src_shape: Any, out: Any, keywords: Keywords
-) -> tuple[Planned, Tensors]:
-    name = "src" if src_shape is None else "diff_dst"
-    tensors = _adopted(name, data, {"weights": weights, **extras}, out)
-    options = _options(tensors["weights"].shape, keywords)
-    return _data_call(options, src_shape, *_keys(tensors)), tensors
+def plan_data(job: DataJob) -> tuple[Planned, Tensors]:
+    (name, data), *others = job.inputs.items()
+    tensors = _adopted(name, data, dict(others), job.out)
+    options = _options(tensors["weights"].shape, job.keywords)
+    return _data_call(options, job.src_shape, *_keys(tensors)), tensors
 
 
-def run_data(
-    data: Any, weights: Any, extras: Any, src_shape: Any, out: Any, keywords: Keywords
-) -> Any:
-    with callers_stream(data):
-        planned, tensors = plan_data(data, weights, extras, src_shape, out, keywords)
-        _check_zero_points(planned, extras, ROLES)
+def run_data(job: DataJob) -> Any:
+    with callers_stream(data := next(iter(job.inputs.values()))):
+        planned, tensors = plan_data(job)
+        _check_zero_points(planned, job.inputs, ROLES)
         result = planned.compute(tensors)
-        return like(data, result) if out is None else out
+        return like(data, result) if job.out is None else job.out
 
 
 class Resident:
@@ -211,16 +205,16 @@ def _eltwise_call(parameters: Any, dtype: str | None, keys: Keys, device: torch.
     return Planned(call.search, [call.result.desc], call)
 
 
-def plan_elementwise(parameters: Any, dtype: Any, given: Any, out: Any) -> tuple[Planned, Tensors]:
-    others = {name: value for name, value in given.items() if name != "src"}
-    tensors, activation = _adopted("src", given["src"], others, out), parse_activation(*parameters)
-    dtype = None if dtype is None else type_name(arrays.short_name(dtype))
-    return _eltwise_call((parameters[0], *activation[1:3]), dtype, *_keys(tensors)), tensors
+def plan_elementwise(job: EltwiseJob) -> tuple[Planned, Tensors]:
+    (name, src), *others = job.inputs.items()
+    tensors = _adopted(name, src, dict(others), job.out)
+    dtype = None if job.dtype is None else type_name(arrays.short_name(job.dtype))
+    return _eltwise_call(job.parameters, dtype, *_keys(tensors)), tensors
 
 
-def run_elementwise(parameters: Any, dtype: Any, given: Any, out: Any) -> Any:
-    with callers_stream(given["src"]):
-        planned, tensors = plan_elementwise(parameters, dtype, given, out)
-        _check_zero_points(planned, given, ("src", "dst"))
+def run_elementwise(job: EltwiseJob) -> Any:
+    with callers_stream(src := job.inputs["src"]):
+        planned, tensors = plan_elementwise(job)
+        _check_zero_points(planned, job.inputs, ("src", "dst"))
         result = planned.compute(tensors)
-        return like(given["src"], result) if out is None else out
+        return like(src, result) if job.out is None else job.out

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import operator
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -14,18 +13,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nbdnn.layouts.checks import integers
 from nbdnn.layouts.dtypes import numpy_type, type_name
 from nbdnn.layouts.tags import Block, Tag, parse_tag
 from nbdnn.layouts.window import ceil_div
 from nbdnn.runtime.lazy import lazy
 from nbdnn.runtime.program import Engine, Ref, Step
-
-
-def integers(values: Iterable[int], argument: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(operator.index, values))
-    except TypeError:
-        raise TypeError(f"{argument} is {values!r}; expected a sequence of integers") from None
 
 
 class Appendix(Protocol):

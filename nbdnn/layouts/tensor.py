@@ -12,7 +12,8 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import DTypeLike
 
 from nbdnn.layouts.arrays import addressable, as_array, ascending, class_name, is_addressable
-from nbdnn.layouts.memory_desc import MemoryDesc, describe, integers
+from nbdnn.layouts.checks import integers
+from nbdnn.layouts.memory_desc import MemoryDesc, describe
 from nbdnn.layouts.reorder_plan import reorder_steps
 from nbdnn.layouts.tags import Tag
 from nbdnn.runtime.memory import aligned_empty

@@ -1,4 +1,4 @@
-"""SciPy's arguments, checked and turned into a `Window`."""
+"""SciPy's arguments, checked and turned into a `Footprint`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from nbdnn.conv import borders
-from nbdnn.conv.geometry import integer
 from nbdnn.layouts.arrays import as_array
+from nbdnn.layouts.checks import integer, one_of
 from nbdnn.layouts.dtypes import numpy_type, type_name
-from nbdnn.ndimage.plan import MOST_AXES, Window
+from nbdnn.ndimage.plan import MOST_AXES, Footprint
 
 _MODES = {
     "reflect": borders.SYMMETRIC,
@@ -60,12 +60,11 @@ def _cval(cval: Any) -> float:
     return float(cval)
 
 
-def parse_window(
+def parse_footprint(
     rank: int, shape: tuple[int, ...], flip: bool, mode: Any, cval: Any, origin: Any, axes: Any
-) -> Window:
+) -> Footprint:
     """`rank` is that of input, and `shape` that of the weights."""
-    if not isinstance(mode, str) or mode not in _MODES:
-        raise ValueError(f"mode is {mode!r}; expected one of {tuple(_MODES)}")
+    one_of(mode, "mode", _MODES)
     filtered = _axes(axes, rank)
     if len(shape) != len(filtered) or 0 in shape:
         raise ValueError(
@@ -89,4 +88,4 @@ def parse_window(
             f"for each size of weights, whose shape is {shape}"
         )
     pad = tuple(size - 1 - centre if flip else centre for centre, size in zip(centres, kernel))
-    return Window(kernel, pad, flip, _MODES[mode], _cval(cval))
+    return Footprint(kernel, pad, flip, _MODES[mode], _cval(cval))

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nbdnn.api.adapters import dask_adapter
 from nbdnn.api.operands import Binding, Form, allocator, described, form_of, setting
+from nbdnn.dispatch.cache import Memo, spelling
 from nbdnn.layouts.arrays import as_array, ascending, is_addressable
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.tensor import check_distinct, check_writable
-from nbdnn.ndimage.arguments import parse_window, result_type
+from nbdnn.ndimage.arguments import parse_footprint, result_type
 from nbdnn.ndimage.plan import schedule
 from nbdnn.runtime.program import Program, current_engine
 from nbdnn.simd.shape import F64
@@ -26,18 +26,18 @@ class _Planned(NamedTuple):
     allocate: Callable[[], Any]
 
 
-def _plan(_setting: Any, form: Form, dtype: Any, given: Form | None, *window: Any) -> _Planned:
+def _plan(form: Form, dtype: Any, given: Form | None, *window: Any) -> _Planned:
     """It writes an array of the `given` form, or else a new one of type `dtype`."""
     src, engine = Binding(form), current_engine()
     shape = src.desc.shape
-    parsed = parse_window(len(shape), *window)
+    parsed = parse_footprint(len(shape), *window)
     dtype = result_type(dtype, src.desc.numpy_dtype)
     made = MemoryDesc(shape, dtype, Tag(tuple(range(len(shape)))))
     steps = schedule(src.desc, described(given)[0] if given else made, parsed, engine)
     return _Planned(Program(steps, engine.target), src, allocator(made, False))
 
 
-_remembered = lru_cache(maxsize=256, typed=True)(_plan)
+_plans = Memo[_Planned]()
 
 
 def _can_fill(output: np.ndarray, src: np.ndarray, weights: np.ndarray) -> bool:
@@ -61,12 +61,13 @@ def run_filter(src: Any, weights: Any, output: Any, *window: Any) -> Any:
     weights = np.asarray(as_array(weights, "weights"), F64, "C")
     is_given = isinstance(output, np.ndarray)
     in_place = is_given and _can_fill(output, src, weights)
-    results = output.dtype if is_given else output, form_of(output) if in_place else None
-    key = setting(), form_of(src), *results, weights.shape, *window
-    try:
-        program, binding, allocate = _remembered(*key)
-    except TypeError:  # Lists are no keys. Any other fault is raised again.
-        program, binding, allocate = _plan_with_lists(key)
+    form, given = form_of(src), form_of(output) if in_place else None
+    dtype = output.dtype if is_given else output
+    # Types are slow to spell, and need no care.
+    kind = dtype if isinstance(dtype, np.dtype | type) else spelling(dtype)
+    key = setting(), form, kind, given, spelling(weights.shape, *window)
+    planned = _plans.get(key) or _plans.keep(key, _plan(form, dtype, given, weights.shape, *window))
+    program, binding, allocate = planned
     if in_place:
         program.run(binding.buffer(src), weights, ascending(output))
         return output
@@ -76,13 +77,3 @@ def run_filter(src: Any, weights: Any, output: Any, *window: Any) -> Any:
         return result if output is None else result.astype(output, copy=False)
     output[...] = result
     return output
-
-
-def _plan_with_lists(key: tuple[Any, ...]) -> _Planned:
-    plain = (each.tolist() if isinstance(each, np.ndarray) else each for each in key)
-    key = tuple(tuple(each) if isinstance(each, list) else each for each in plain)
-    try:
-        hash(key)
-    except TypeError:
-        return _plan(*key)
-    return _remembered(*key)

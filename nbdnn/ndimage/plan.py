@@ -38,7 +38,7 @@ _ITEMS_PER_THREAD = 4
 _CYCLES_PER_PIXEL = 1  # beside the products
 
 
-class Window(NamedTuple):
+class Footprint(NamedTuple):
     """A filter, with an entry for each axis of src. `mode` is one of `conv.borders`."""
 
     kernel: tuple[int, ...]
@@ -153,7 +153,7 @@ def _grid(
     return Grid(n, d, h, w, Cut(1, 1), n.parts * boxes, False)
 
 
-def schedule(src: MemoryDesc, dst: MemoryDesc, window: Window, engine: Engine) -> Schedule:
+def schedule(src: MemoryDesc, dst: MemoryDesc, window: Footprint, engine: Engine) -> Schedule:
     """For `(src, weights, dst)`, where the weights are float64 in C order."""
     if 0 in src.shape:
         return Schedule()

@@ -7,45 +7,33 @@ from dataclasses import dataclass, fields
 from math import inf
 from typing import Any
 
-from nbdnn.conv.geometry import PerAxis, flag, per_axis
-from nbdnn.eltwise.algorithms import real
-from nbdnn.eltwise.attributes import Attributes, check_operand_count
-from nbdnn.layouts.dtypes import is_float
+from nbdnn.dispatch.unary import DIRECTIONS, UnaryDesc, check_concrete, resolved_like
+from nbdnn.eltwise.attributes import Attributes, as_attributes, check_operand_count
+from nbdnn.layouts.checks import PerAxis, flag, one_of, per_axis, real
 from nbdnn.layouts.memory_desc import MemoryDesc, check_broadcast
 from nbdnn.pool.axes import Taps, resizing_taps, window_taps
-from nbdnn.runtime.lazy import lazy
 
 POOLING = {name: name for name in ("max", "avg_include_padding", "avg_exclude_padding")}
 POOLING["avg"] = "avg_include_padding"
 RANKS = {"bilinear": 2, "trilinear": 3}
 UPSAMPLING = {"nearest": "nearest"} | dict.fromkeys(("linear", *RANKS), "linear")
 SELECTING = ("max", "nearest")  # Their results are among their inputs.
-_DIRECTIONS = {name: name for name in ("forward", "backward")}
-
-
-def one_of(value: Any, argument: str, spellings: Mapping[str, str]) -> str:
-    if not isinstance(value, str) or value not in spellings:
-        raise ValueError(f"{argument} is {value!r}; expected one of {tuple(spellings)}")
-    return spellings[value]
 
 
 def _spatial_sizes(src: MemoryDesc) -> tuple[int, ...]:
-    if not isinstance(src, MemoryDesc) or src.is_any:
-        raise TypeError(f"src is {src!r}; expected a MemoryDesc with a concrete layout")
+    check_concrete(src)
     if not 3 <= len(src.shape) <= 5:
         raise ValueError(f"src has shape {src.shape}; expected (N, C, *spatial), with 1 to 3 axes")
     return src.shape[2:]
 
 
 @dataclass(frozen=True, init=False, repr=False)
-class SamplingDesc:
+class SamplingDesc(UnaryDesc):
     """What pooling and upsampling share. Backward, `src` and `dst` describe their gradients."""
 
-    kind: str
     algorithm: str
     axes: tuple[Taps, ...]
     attributes: Attributes
-    tensors: tuple[tuple[str, MemoryDesc], ...]  # the input, the result, and then any others
     runs_in_place = False
 
     def _describe(
@@ -59,18 +47,11 @@ class SamplingDesc:
         attributes: Attributes | None,
         operands: Sequence[MemoryDesc],
     ) -> None:
-        backward = one_of(direction, "direction", _DIRECTIONS) == "backward"
+        backward = one_of(direction, "direction", DIRECTIONS) == "backward"
         shape = (*src.shape[:2], *(axis.dst for axis in axes))
-        if not isinstance(dst, MemoryDesc | None):
-            raise TypeError(f"dst is a {type(dst).__name__}; expected a MemoryDesc")
-        if dst and dst.shape != shape:
-            raise ValueError(f"dst has shape {dst.shape}; expected {shape}")
-        if not dst or dst.is_any:
-            dst = MemoryDesc(shape, (dst or src).dtype, src.tag)
+        dst = resolved_like(src, dst, "dst", shape)
         tensors = {"diff_dst": dst, "diff_src": src} if backward else {"src": src, "dst": dst}
-        if backward and not is_float(src.dtype):
-            raise TypeError(f"diff_src has type {src.dtype}; expected a float")
-        attributes = _checked_attributes(attributes, backward)
+        attributes = _checked_attributes(as_attributes(attributes), backward)
         if (
             dst.dtype == "bool"
             and not backward
@@ -81,21 +62,8 @@ class SamplingDesc:
         for index, operand in enumerate(operands):
             check_broadcast(f"operands[{index}]", operand, shape)
             tensors[f"operand{index}"] = operand.with_layout("axb") if operand.is_any else operand
-        vars(self).update(
-            kind=f"{primitive}_{direction}",
-            algorithm=algorithm,
-            axes=axes,
-            attributes=attributes,
-            tensors=tuple(tensors.items()),
-        )
-
-    @lazy
-    def arguments(self) -> dict[str, MemoryDesc]:
-        return dict(self.tensors)
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return (self.tensors[1][0],)
+        self._set_tensors(f"{primitive}_{direction}", tensors)
+        vars(self).update(algorithm=algorithm, axes=axes, attributes=attributes)
 
     def of_images(self, part: slice) -> SamplingDesc:
         """The same request for a part of the batch."""
@@ -117,10 +85,7 @@ class SamplingDesc:
         return " ".join((self.kind, self.algorithm, *tensors, str(self.attributes))).strip()
 
 
-def _checked_attributes(attributes: Attributes | None, backward: bool) -> Attributes:
-    if not isinstance(attributes, Attributes | None):
-        raise TypeError(f"attributes is {attributes!r}; expected an nbdnn.Attributes")
-    attributes = attributes or Attributes()
+def _checked_attributes(attributes: Attributes, backward: bool) -> Attributes:
     if attributes.masks:
         raise ValueError("attributes has scales or zero points; expected only post-ops")
     if attributes.reads_dst or (backward and attributes.post_ops):
@@ -152,7 +117,7 @@ class PoolDesc(SamplingDesc):
         attributes: Attributes | None = None,
         operands: Sequence[MemoryDesc] = (),
     ) -> None:
-        algorithm, sizes = one_of(algorithm, "algorithm", POOLING), _spatial_sizes(src)
+        algorithm, sizes = POOLING[one_of(algorithm, "algorithm", POOLING)], _spatial_sizes(src)
         rank, ceil_mode = len(sizes), flag(ceil_mode, "ceil_mode")
         left = per_axis(padding_l, rank, "padding_l", 0)
         right = left if padding_r is None else per_axis(padding_r, rank, "padding_r", -(2**31))
@@ -188,7 +153,7 @@ class UpsampleDesc(SamplingDesc):
         operands: Sequence[MemoryDesc] = (),
     ) -> None:
         spelled, sizes = algorithm, _spatial_sizes(src)
-        algorithm = one_of(spelled, "algorithm", UPSAMPLING)
+        algorithm = UPSAMPLING[one_of(spelled, "algorithm", UPSAMPLING)]
         if (rank := RANKS.get(spelled, len(sizes))) != len(sizes):
             raise ValueError(
                 f"src has shape {src.shape}; expected {rank} spatial axes for {spelled!r}"

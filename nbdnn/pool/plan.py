@@ -145,7 +145,7 @@ def _schedule_at_once(desc: SamplingDesc, engine: Engine) -> Schedule:
     tensors, shared, result = _staged(desc), Layout(), desc.outputs[0]
     if 0 in tensors[result].shape:
         return Schedule()
-    given = {role: Ref(index) for index, role in enumerate(desc.arguments)}
+    given = desc.refs
     refs, after = dict(given), zero_padding_steps(tensors[result], Ref(1), engine)
     before: list[Step] = []
     for role, copy in tensors.items():

@@ -161,6 +161,14 @@ def share(job: Any, seats: Any, items: int) -> None:
 
 
 @njit
+def first_byte(plan: LaunchPlan, argument: Any) -> int:
+    """Of an array, or the address that an int holds. Reading either needs no GIL."""
+    if argument[objects.TYPE] == plan.int_type:
+        return system.held_address(argument)
+    return argument[objects.DATA]
+
+
+@njit
 def launch(plan_array: Pointer, arguments: Any) -> int:
     """The arguments are the scratch, and then the arrays. Returns whether it ran."""
     plan = view(PLANS, plan_array[objects.DATA], 0)
@@ -185,7 +193,7 @@ def launch(plan_array: Pointer, arguments: Any) -> int:
             elif ref.array == LITERAL:
                 start = 0
             else:
-                start = view(WORDS, arguments[objects.ARRAYS + ref.array], 0)[objects.DATA]
+                start = first_byte(plan, view(WORDS, arguments[objects.ARRAYS + ref.array], 0))
             pointers[position] = start + ref.offset_bytes
         threads = least(step.threads, loan.threads) if job[HOST] else step.threads
         if threads > 1 and system.replace_if(team + BUSY, 0, 1):

@@ -53,9 +53,8 @@ def _leased(nbytes: int) -> np.ndarray:
     return lease
 
 
-def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
-    """A flat array that starts on a cache line, so that no vector store straddles two."""
-    nbytes = size * np.dtype(dtype).itemsize
+def aligned_bytes(nbytes: int) -> tuple[np.ndarray, int]:
+    """A buffer, and the offset in it of a cache line, so that no vector store straddles two."""
     try:
         if _LEAST_RECYCLED_BYTES <= nbytes < _MOST_SPARE_BYTES - LINE_BYTES:
             raw = _leased(nbytes + LINE_BYTES)
@@ -63,8 +62,11 @@ def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
             raw = np.empty(nbytes + LINE_BYTES, np.uint8)
     except ValueError:
         raise MemoryError(f"cannot allocate {nbytes} bytes") from None
-    start = -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % LINE_BYTES
-    return np.ndarray((size,), dtype, raw, start)
+    return raw, -ctypes.addressof(ctypes.c_char.from_buffer(raw.data)) % LINE_BYTES
+
+
+def aligned_empty(size: int, dtype: DTypeLike) -> np.ndarray:
+    return np.ndarray((size,), dtype, *aligned_bytes(size * np.dtype(dtype).itemsize))
 
 
 def odd_lines(size: int, itemsize: int) -> int:

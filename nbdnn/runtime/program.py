@@ -77,6 +77,7 @@ class Step(NamedTuple):
 
 class LaunchPlan(NamedTuple):
     team: int
+    int_type: int
     worker: int
     measure_vectors: int  # a kernel, if their length could change under the program
     vector_bytes: int
@@ -139,6 +140,7 @@ class Program:
         self._scratch_bytes = schedule.scratch_bytes
         plan = LaunchPlan(
             team=TEAM_ADDRESS,
+            int_type=id(int),
             worker=kernel_address(WorkerSpec(), target) if schedule.threads > 1 else 0,
             measure_vectors=kernel_address(MeasureSpec(), of_any_length(target))
             if target.scalable
@@ -157,8 +159,8 @@ class Program:
         self.words, self.kernels = encode(plan, target)
         self._launch = as_builtin(kernel_address(LauncherSpec(), target), self.words)
 
-    def run(self, *arrays: np.ndarray) -> None:
-        """Run on arrays that the caller has checked against the plan."""
+    def run(self, *arrays: np.ndarray | int) -> None:
+        """Run on arrays, or their addresses, that the caller has checked against the plan."""
         scratch = kept_scratch.buffer
         if len(scratch) < self._scratch_bytes:
             scratch = grow_scratch(self._scratch_bytes, self.schedule.threads)

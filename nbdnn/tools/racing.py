@@ -13,8 +13,8 @@ from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.parts.product import ProductSpec
 from nbdnn.dispatch.primitive import PrimitiveDesc
 from nbdnn.dispatch.registry import Search, search
+from nbdnn.layouts.checks import integers
 from nbdnn.layouts.display import counted, html_table, text_table
-from nbdnn.layouts.memory_desc import integers
 from nbdnn.runtime.program import Engine
 from nbdnn.simd.target import with_register_tile
 from nbdnn.tools import timing

@@ -6,6 +6,7 @@ strides is planned once, and a call is little more than a launch.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from nbdnn.api import jobs
 from nbdnn.api.operands import setting
 from nbdnn.api.options import Keywords
+from nbdnn.dispatch.cache import Memo, forgettable
+from nbdnn.dispatch.primitive import Primitive
 from nbdnn.torch import convolution_ops
 from nbdnn.torch.tensors import (
     FLOATS,
@@ -27,8 +30,7 @@ from nbdnn.torch.tensors import (
 from nbdnn.torch.window import Window
 
 _PLAIN = Tensor, nn.Parameter
-_MOST_PLANS = 512
-plans: dict[tuple[Any, ...], Any] = {}
+plans = forgettable(Memo[Any](512))
 
 
 def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:
@@ -49,10 +51,21 @@ def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:
     return shapes, first.dtype, second.dtype, last, setting()
 
 
-def remember(key: tuple[Any, ...], plan: Any) -> Any:
-    if len(plans) >= _MOST_PLANS:
-        plans.clear()
-    return plans.setdefault(key, plan)
+def _address(tensor: Tensor) -> Any:
+    """An address is much quicker to get than a NumPy view, but tells nothing of a pending sign."""
+    return (not tensor.is_neg() and tensor.data_ptr()) or as_array(tensor)
+
+
+def _launcher(primitive: Primitive) -> tuple[Callable[..., None], Callable[[Tensor], Any]]:
+    """How to run the primitive, and how to give it a tensor."""
+    program = primitive.program
+
+    def run_on_pytorchs_threads(*buffers: Any) -> None:
+        with pytorchs_threads:
+            primitive.run(*buffers)
+
+    alone = program and program.schedule.threads == 1
+    return primitive.run if alone else run_on_pytorchs_threads, _address if program else as_array
 
 
 class DataPlan:
@@ -69,21 +82,18 @@ class DataPlan:
     ) -> None:
         self.window, shape = window, src_shape or window.result_shape(data.shape, weights.shape)
         self._allocate = array_maker(shape, FLOATS[data.dtype], channels_last)
-        extras = {} if bias is None else {"bias": as_array(bias)}
-        arrays = as_array(data), as_array(weights), extras
-        call = jobs.plan_data(*arrays, src_shape, self._allocate(), Keywords(**window.keywords))[0]
-        program = call.primitive.program
-        self._run = call.primitive.run
-        self._is_threaded = not program or program.schedule.threads > 1
+        inputs = {"src" if src_shape is None else "diff_dst": data, "weights": weights}
+        inputs |= {} if bias is None else {"bias": bias}
+        arrays = {name: as_array(tensor) for name, tensor in inputs.items()}
+        job = jobs.DataJob(arrays, Keywords(**window.keywords), src_shape, self._allocate())
+        self._run, self._buffer = _launcher(jobs.plan_data(job)[0].primitive)
 
-    def run(self, data: Tensor, weights: Tensor, *bias: Tensor) -> Tensor:
-        out = self._allocate()
-        arrays = as_array(data), as_array(weights), out, *map(as_array, bias)
-        if self._is_threaded:
-            with pytorchs_threads:
-                self._run(*arrays)
+    def run(self, data: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
+        buffer, out = self._buffer, self._allocate()
+        if bias is None:
+            self._run(buffer(data), buffer(weights), out)
         else:
-            self._run(*arrays)
+            self._run(buffer(data), buffer(weights), out, buffer(bias))
         return as_tensor(out)
 
     def __call__(self, src: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
@@ -91,18 +101,19 @@ class DataPlan:
             src.requires_grad or weights.requires_grad or (bias is not None and bias.requires_grad)
         ):
             return NbdnnConvolution.apply(src, weights, bias, self)
-        return self.run(src, weights) if bias is None else self.run(src, weights, bias)
+        return self.run(src, weights, bias)
 
 
 def _weights_gradient(ctx: Any, src: Tensor, diff_dst: Tensor, weights: Tensor, found: Any) -> Any:
     if ctx.plan.window.output_padding:  # Its bias takes a call of its own.
         return convolution_ops.weights_gradient(src, diff_dst, weights.shape, *ctx.plan.window)
-    arrays = as_array(src), as_array(diff_dst)
-    if not (call := plans.get(key := (ctx.plan, found, "weights"))):
-        keywords = Keywords(**ctx.plan.window.keywords)
-        call = remember(key, jobs.plan_weights(*arrays, weights.shape, None, keywords)[0])
-    with pytorchs_threads:
-        return map(as_tensor, call.compute(*arrays))
+    if not (planned := plans.get(key := (ctx.plan, found, "weights"))):
+        arrays, keywords = (as_array(src), as_array(diff_dst)), Keywords(**ctx.plan.window.keywords)
+        call = jobs.plan_weights(*arrays, weights.shape, None, keywords)[0]
+        planned = plans.keep(key, (*_launcher(call.primitive), *call.allocators))
+    run, buffer, new_weights, new_bias = planned
+    run(buffer(src), diff_weights := new_weights(), buffer(diff_dst), diff_bias := new_bias())
+    return as_tensor(diff_weights), as_tensor(diff_bias)
 
 
 class NbdnnConvolution(torch.autograd.Function):
@@ -110,7 +121,7 @@ class NbdnnConvolution(torch.autograd.Function):
     def forward(ctx: Any, src: Tensor, weights: Tensor, bias: Any, plan: DataPlan) -> Tensor:
         ctx.save_for_backward(src, weights)
         ctx.plan = plan
-        return plan(src, weights, bias)
+        return plan.run(src, weights, bias)
 
     @staticmethod
     def backward(ctx: Any, diff_dst: Tensor) -> tuple[Tensor | None, ...]:
@@ -121,7 +132,7 @@ class NbdnnConvolution(torch.autograd.Function):
         if needs[0]:
             if not (plan := plans.get(key := (ctx.plan, found))):
                 arguments = is_channels_last(src), diff_dst, weights, None, tuple(src.shape)
-                plan = remember(key, DataPlan(ctx.plan.window, *arguments))
+                plan = plans.keep(key, DataPlan(ctx.plan.window, *arguments))
             diff_src = plan.run(diff_dst, weights)
         if needs[1] or needs[2]:
             diff_weights, diff_bias = _weights_gradient(ctx, src, diff_dst, weights, found)

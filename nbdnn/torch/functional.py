@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from nbdnn.dispatch.cache import spelling
 from nbdnn.layouts.arrays import class_name
 from nbdnn.torch import convolution_ops, eager
 from nbdnn.torch.tensors import FLOATS, is_channels_last
@@ -38,13 +39,9 @@ def convolve(
 ) -> Tensor:
     """`settings` are those of `make_window`, after the kernel."""
     key: tuple[Any, ...] | None = None
-    forms = eager.forms(input, weight, bias)
-    if forms and not torch._C._is_any_autocast_enabled():
-        try:
-            plan = eager.plans.get(key := (rank, settings, forms))
-        except TypeError:  # Lists are no keys.
-            plan = eager.plans.get(key := (rank, repr(settings), forms))
-        if plan:
+    if (forms := eager.forms(input, weight, bias)) and not torch._C._is_any_autocast_enabled():
+        key = spelling(rank, *settings), forms
+        if plan := eager.plans.get(key):
             return plan(input, weight, bias)
     _check(rank, input, weight, bias)
     if not input.is_meta and torch.is_autocast_enabled(input.device.type):
@@ -59,7 +56,7 @@ def convolve(
     channels_last = is_channels_last(src) or is_channels_last(weight)
     if key and batched and input.numel():
         plan = eager.DataPlan(window, channels_last, input, weight, bias)
-        return eager.remember(key, plan)(input, weight, bias)
+        return eager.plans.keep(key, plan)(input, weight, bias)
     result = convolution_ops.forward(src, weight, bias, channels_last, *window)
     return result if batched else result.squeeze(0)
 

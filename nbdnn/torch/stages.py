@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.api.explain import planned_sampling
 from nbdnn.api.layer import Convolution, Deconvolution, Layer
-from nbdnn.api.operands import form_of, setting
 from nbdnn.api.reorder import reorder
 from nbdnn.eltwise.post_ops import PostOp
 from nbdnn.runtime.lazy import lazy
@@ -134,17 +132,12 @@ class SamplingStage(Stage):
 
     def __init__(self, function: Callable[..., Any], rank: int | None, **keywords: Any) -> None:
         self.function, self.rank, self.keywords = function, rank, keywords
-        self._latest: tuple[Any, Any] = None, None  # a form of src, and the call for it
 
     def run(self, room: np.ndarray | None, *arrays: np.ndarray) -> np.ndarray:
         (src,) = arrays
         if src.dtype.kind not in "fV" or (self.rank and src.ndim != self.rank + 2):
             raise ValueError("this is for a batch of floats")
-        form, call = self._latest
-        if form != (wanted := (form_of(src), setting())):
-            call = planned_sampling(self.function, src, **self.keywords)
-            self._latest = wanted, call
-        return call.run({"src": src}, None)
+        return self.function(src, **self.keywords)
 
 
 class ConcatenationStage(Stage):

@@ -208,7 +208,7 @@ def test_operand_errors():
         layer(X8, operands=[BIAS])
     with pytest.raises(TypeError, match="expected a list of arrays"):
         layer(X8, operands=BIAS)
-    with pytest.raises(ValueError, match="op is 'pow'; expected one of add"):
+    with pytest.raises(ValueError, match=r"op is 'pow'; expected one of \('add'"):
         post.Binary("pow")
     with pytest.raises(TypeError, match="at most 8 bits"):
         nbdnn.convolution(X8.astype("f"), W8.astype("f"), scales={"src": 2})

@@ -1,4 +1,4 @@
-"""A layer's repeated call skips Python's checks only if its arrays are like those before."""
+"""A repeated call skips Python's checks only if its arrays are like those before."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import nbdnn
+from nbdnn.api.call import Call
+from nbdnn.dispatch.cache import forget_all
 from tests.support.oracle import assert_convolves, random
 
 SHAPE = 1, 16, 9, 9
@@ -14,9 +16,9 @@ SHAPE = 1, 16, 9, 9
 class Counting(nbdnn.Convolution):
     checked = 0
 
-    def _checked_call(self, *arguments):
+    def _plan(self, *arguments):
         self.checked += 1
-        return super()._checked_call(*arguments)
+        return super()._plan(*arguments)
 
 
 class Subclass(np.ndarray):
@@ -125,3 +127,81 @@ def test_a_new_thread_is_checked_until_it_has_scratch(layer):
         for _ in range(2):
             assert_right(layer, pool.submit(layer, src, out=np.zeros_like(src)).result(), src)
     assert layer.checked == 1
+
+
+X, W, B = random(2, 4, 4, 4), random(4, 4, 3, 3), random(4)
+BYTES = (X * 20).astype(np.int8), (W * 20).astype(np.int8)
+# For each function: its first call, and another value for each keyword.
+FIRST_CALLS = {
+    nbdnn.convolution: (*BYTES, B),
+    nbdnn.deconvolution: (*BYTES, B),
+    nbdnn.convolution_backward_data: (X, W, X.shape),
+    nbdnn.deconvolution_backward_data: (X, W, X.shape),
+    nbdnn.elementwise: (X, "linear"),
+    nbdnn.elementwise_backward: (X, X + 1, "hardswish"),
+    nbdnn.pooling: (X, "max", 3),
+    nbdnn.pooling_backward: (X[:, :, :2, :2], X, "max", 3),
+}
+OTHER_VALUES = {
+    "stride": 2,
+    "padding": 2,
+    "output_padding": 1,
+    "dilation": 2,
+    "groups": 2,
+    "padding_mode": "reflect",
+    "channels_last": True,
+    "post_ops": ["relu"],
+    "operands": [B],
+    "scales": {"dst": 2},
+    "zero_points": {"dst": 2},
+    "fpmath": "wrong",
+    "dtype": "f64",
+    "algorithm": "wrong",
+    "alpha": 0.3,
+    "beta": 0.4,
+    "ceil_mode": "wrong",
+    "out": np.empty(1),
+}
+
+
+def outcome(function, *arguments, **keywords):
+    try:
+        result = function(*arguments, **keywords)
+    except (ValueError, TypeError) as error:
+        return str(error)
+    return result.dtype, result.tolist()
+
+
+@pytest.mark.parametrize("function", FIRST_CALLS)
+def test_a_functions_repeat_heeds_every_keyword(function, monkeypatch):
+    arguments, names = FIRST_CALLS[function], function.__kwdefaults__
+    usual = {"padding": 1} if "padding" in names else {}
+    for name in names:
+        changed = usual | {name: OTHER_VALUES[name]}
+        forget_all()
+        expected = outcome(function, *arguments, **changed)
+        forget_all()
+        first = function(*arguments, **usual)
+        assert outcome(function, *arguments, **changed) == expected
+        assert expected != (first.dtype, first.tolist())
+    monkeypatch.setattr(Call, "run", None)
+    np.testing.assert_array_equal(function(*arguments, **usual), first)
+
+
+def test_a_functions_repeat_reads_the_arrays_of_each_call():
+    keywords = {"padding": 1, "post_ops": [nbdnn.post.Binary("add")]}
+    nbdnn.convolution(X, W, B, operands=[X], **keywords)
+    src, weights, bias, residual = X + 1, W * 2, B - 1, X * 3
+    result = nbdnn.convolution(src, weights, bias, operands=[residual], **keywords)
+    plain = nbdnn.Convolution(weights, bias, padding=1)(src)
+    np.testing.assert_allclose(result, plain + residual, atol=1e-4)
+
+
+def test_a_repeat_notices_arguments_that_changed_in_place():
+    padding, scale = [1, 1], np.ones(4, np.float32)
+    keywords = {"padding": padding, "scales": {"weights": scale}, "dtype": "f32"}
+    first = nbdnn.convolution(*BYTES, **keywords)
+    scale *= 2
+    np.testing.assert_array_equal(nbdnn.convolution(*BYTES, **keywords), 2 * first)
+    padding[0] = 0
+    np.testing.assert_array_equal(nbdnn.convolution(*BYTES, **keywords), 2 * first[:, :, 1:-1])

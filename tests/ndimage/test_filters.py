@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import nbdnn
 from nbdnn import ndimage
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.ndimage.arguments import parse_window
+from nbdnn.ndimage.arguments import parse_footprint
 from nbdnn.ndimage.plan import schedule
 from nbdnn.runtime.backend import assembly
 from nbdnn.runtime.program import Engine, Program, current_engine
@@ -57,7 +57,7 @@ def image_of(shape, dtype):
 
 def schedule_of(shape, kernel, engine, mode="reflect"):
     desc, window = MemoryDesc(shape, "f32", "abx"), (kernel, False, mode, 0, 0, None)
-    return schedule(desc, desc, parse_window(len(shape), *window), engine)
+    return schedule(desc, desc, parse_footprint(len(shape), *window), engine)
 
 
 @pytest.mark.parametrize("name", ["correlate", "convolve"])

@@ -1,0 +1,77 @@
+"""The quick path of every function and layer, for a call like one that has been checked before."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from nbdnn.api.call import Call
+from nbdnn.api.operands import setting
+from nbdnn.dispatch.cache import Memo
+from nbdnn.runtime.memory import kept_scratch
+from nbdnn.runtime.shortcut import Shortcut
+
+
+class _Repeat(NamedTuple):
+    allocate: Callable[[], Any]
+    attempt: Callable[..., bool]
+    # From the scratch, the result, the arrays given and the fixed ones, to the launcher's order.
+    arrange: Callable[[Any], Any]
+    fixed: tuple[Any, ...]
+    call: Call
+    shortcut: Shortcut  # which keeps alive what `attempt` refers to
+
+
+class Repeats(Memo[_Repeat]):
+    """A `key` must stand for all that a call depends on but the forms of the arrays `given`.
+
+    Those are compared natively, and on any difference the caller takes its checked path.
+    """
+
+    def run(self, key: Hashable, out: Any, *given: Any) -> Any:
+        """The result, or else None."""
+        try:
+            first = given[0]
+            found = self[key, first.shape, first.dtype, len(given), out is None, setting()]
+        except (KeyError, AttributeError, TypeError):
+            return None
+        allocate, attempt, arrange, fixed, _, _ = found
+        result = allocate() if out is None else out
+        return result if attempt(*arrange((kept_scratch.buffer, result, *given, *fixed))) else None
+
+    def learn(
+        self,
+        key: Hashable,
+        call: Call,
+        inputs: Mapping[str, Any],
+        result: Any,
+        fresh: bool,
+        given: Mapping[str, Any],
+    ) -> None:
+        """From a call that has run. Its `inputs` that are not among those `given` stay fixed."""
+        program, first = call.primitive.program, next(iter(given.values()))
+        as_given = all(name in call.inputs and inputs[name] is given[name] for name in given)
+        plain = all(type(each) is np.ndarray for each in (result, *inputs.values()))
+        plain &= all(each.is_plain for each in (call.result, *call.inputs.values()))
+        if not (program and as_given and plain) or call.may_overflow:
+            return
+        key = key, first.shape, first.dtype, len(given), fresh, setting()
+        with suppress(TypeError):  # An argument that is no key, such as an array for alpha.
+            if key in self and self[key].call is call:
+                return
+            roles, written = [*call.inputs], call.primitive.output_position
+            roles.insert(written, "out")
+            fixed = {name: inputs[name] for name in call.inputs if name not in given}
+            examples = [inputs.get(role, result) for role in roles]
+            in_place = call.pd.desc.runs_in_place and all(
+                (each.strides, each.itemsize) == (result.strides, result.itemsize)
+                for each in given.values()
+            )
+            shortcut = Shortcut(program, examples, [*map(roles.index, given)], written, in_place)
+            arrange = itemgetter(0, *map(["scratch", "out", *given, *fixed].index, roles))
+            parts = call.result.allocate, shortcut.attempt, arrange, tuple(fixed.values())
+            self.keep(key, _Repeat(*parts, call, shortcut))
