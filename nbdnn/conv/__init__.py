@@ -33,7 +33,12 @@ declare(
 )
 declare(
     "convolution_backward_data",
-    {"phases": backward_data.offer, **_CONVERTERS, "reference": reference.offer},
+    {
+        "phases": backward_data.offer,
+        **_CONVERTERS,
+        "reordered": reordered.offer,
+        "reference": reference.offer,
+    },
 )
 declare(
     "convolution_backward_weights",

@@ -15,6 +15,7 @@ from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 
 # Planes this small fill too few vectors along width to repay a group's upkeep.
 _MANY_GROUPS, _SMALL_PLANE = 16, 256
+_CYCLES_PER_ELEMENT = 1.1
 
 
 def _is_awkward(tensor: MemoryDesc) -> bool:
@@ -24,19 +25,33 @@ def _is_awkward(tensor: MemoryDesc) -> bool:
     return bool(moving) and 1 not in moving
 
 
+def _is_planar(tensor: MemoryDesc) -> bool:
+    return not tensor.blocks and tensor.shape[1] > 1 and tensor.strides[1] != 1
+
+
 def readable(tensor: MemoryDesc) -> MemoryDesc:
     """The tensor if kernels read its layout well, and otherwise one that is channels-last."""
     return tensor.with_layout("axb") if _is_awkward(tensor) else tensor
 
 
+def _copy_cycles(tensor: MemoryDesc) -> float:
+    """With no contiguous axis, elements move one by one."""
+    if tensor.blocks or not _is_awkward(tensor):
+        return reorder_cycles(tensor)
+    return _CYCLES_PER_ELEMENT * prod(tensor.shape)
+
+
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     tensors, problem = {"src": desc.src, "dst": desc.dst}, desc.problem
-    many_planes = problem.groups >= _MANY_GROUPS and prod(desc.dst.shape[2:]) <= _SMALL_PLANE
+    if desc.direction == "backward_data":  # Each phase would make copies of its own.
+        wants_channels = any(axis.stride > 1 for axis in problem.axes)
+    else:
+        wants_channels = problem.groups >= _MANY_GROUPS and prod(desc.dst.shape[2:]) <= _SMALL_PLANE
     awkward = {
         role: t
         for role, t in tensors.items()
-        if _is_awkward(t) or (many_planes and not t.blocks and t.strides[1] != 1)
+        if _is_awkward(t) or (wants_channels and _is_planar(t))
     }
     if not awkward or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to reorder")
@@ -56,5 +71,5 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
                     after += reorder_steps(copy, given, place, ref, engine)
         return Schedule([*before, *nested_steps(desc, nested, places), *after], shared.nbytes)
 
-    cycles = nested.cycles + sum(map(reorder_cycles, awkward.values()))
+    cycles = nested.cycles + sum(map(_copy_cycles, awkward.values()))
     return Offer(nested.desc.replace(**awkward), cycles, schedule=schedule, nested=(nested,))

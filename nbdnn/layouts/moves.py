@@ -22,6 +22,7 @@ Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleav
 
 MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
 MOST_FIELDS = 8
+_LONGEST_FILLED_RUN = 4096  # A reorder never cuts so short a run into patches.
 
 
 class Types(NamedTuple):
@@ -55,7 +56,7 @@ class MoveSpec(Spec):
     lanes: int
     fields: int = 0
     streams: bool = False
-    spare: int = 0  # zeros that follow the fields of each record in dst
+    spare: int = 0  # zeros that follow each run in dst
 
     def cycles(self, run: float, across: float) -> float:
         """Roughly, for a patch that is in cache."""
@@ -99,16 +100,18 @@ def narrowed(lanes: int, size: int) -> int:
 def filling_move(
     run: Loop, across: Loop, spare: int, types: Types, target: Target
 ) -> MoveSpec | None:
-    """One that also writes the `spare` zeros after each short run, as in a block of channels."""
+    """One that also writes the `spare` zeros after each run, as in a block of channels."""
     lanes, record = min(types.lanes(target), MOST_TRANSPOSED_LANES), run.size + spare
-    if run.dst != 1 or across.dst != record or record > MOST_FIELDS:
+    if run.dst != 1 or across.dst != record:
         return None
-    if across.src == 1:
+    if record <= MOST_FIELDS and across.src == 1:
         return MoveSpec("interleave", types, lanes, run.size, spare=spare)
+    if record <= MOST_FIELDS and (run.src, across.src) == (1, run.size):
+        return MoveSpec("spread", types, lanes, run.size, spare=spare)
+    lanes = narrowed(types.lanes(target), record)
+    fits_last_vector = 0 < run.size % lanes <= lanes - spare and record <= _LONGEST_FILLED_RUN
     return (
-        MoveSpec("spread", types, lanes, run.size, spare=spare)
-        if (run.src, across.src) == (1, run.size)
-        else None
+        MoveSpec("copy", types, lanes, spare=spare) if run.src == 1 and fits_last_vector else None
     )
 
 

@@ -40,7 +40,7 @@ def spread(spec: MoveSpec, records: Tile) -> Tile:
 
 def move_kernel(spec: MoveSpec) -> Entry:
     lanes, fields, streams = spec.lanes, spec.fields, spec.streams
-    record = fields + spec.spare
+    spare, record = spec.spare, fields + spec.spare
     vector = Shape(spec.types.held, 1, 1, lanes)
     square = Shape(spec.types.held, lanes, 1, lanes)
     planes = Shape(spec.types.held, fields, 1, lanes)
@@ -53,7 +53,9 @@ def move_kernel(spec: MoveSpec) -> Entry:
             for i in range(0, whole, lanes):
                 tile.store(tile.load(vector, src + i), dst + i)
             if whole < run:
-                tile.store(tile.load(vector, src + whole, run - whole), dst + whole, run - whole)
+                tile.store(
+                    tile.load(vector, src + whole, run - whole), dst + whole, run - whole + spare
+                )
             src += src_pitch
             dst += dst_pitch
 

@@ -165,7 +165,9 @@ def direct_kernel(spec: DirectSpec) -> Entry:
             group, panel = divide(unit, source.panels)
             channel = group * plan.oc + panel * source.columns
             stop = least(channel + source.columns, (group + 1) * plan.oc)
-            fused = plan.fuses_store * (stop - channel == source.columns)
+            apart = plan.stores_apart * (stop - channel < source.columns)
+            fused = (stop - channel) * plan.fuses_store * (1 - apart)
+            product = plan.last_product if panel == source.panels - 1 else plan.product
             block, within = divide(channel, plan.dst.block)
             out = dst + (block * plan.dst.block_stride + within)
             for chunk in range(source.chunks):
@@ -178,7 +180,7 @@ def direct_kernel(spec: DirectSpec) -> Entry:
                 for index in range(region_count):
                     first = regions[index].first_pixel
                     ahead = multiply_rows(
-                        plan.product,
+                        product,
                         regions[index].pixels,
                         Pixels(src, src_rows + first),
                         Terms(packed, runs, list_runs(plan, regions[index], group, chunk, runs), 1),

@@ -65,6 +65,7 @@ class Tables(NamedTuple):
 
 class DirectPlan(NamedTuple):
     product: Product
+    last_product: Product  # for the last panel, which may be narrower
     store: Call
     d: Side
     h: Side
@@ -107,11 +108,20 @@ def _is_shallow(view: Forward) -> bool:
 
 
 def _can_fuse_store(view: Forward, acc: Shape) -> bool:
-    """Whether each whole panel covers whole blocks of contiguous channels in dst."""
+    """Whether dst has contiguous channels, and each whole panel covers whole blocks of them."""
+    if not view.desc.dst.blocks:
+        return view.dst.contiguous == "channels"
     block = view.dst.block
     aligned = acc.columns % block == 0 and (view.groups == 1 or view.oc % block == 0)
-    blocks_fit = not view.desc.dst.blocks or (aligned and block.bit_count() == 1)
-    return view.dst.contiguous == "channels" and blocks_fit and view.oc >= acc.columns
+    return aligned and block > 1 and block.bit_count() == 1 and view.oc >= acc.columns
+
+
+def _last_tile(view: Forward, acc: Shape) -> Shape | None:
+    """If the last panel is short, and a product of its own stores it."""
+    rest = view.oc % acc.columns
+    if not rest or view.desc.dst.blocks or not _can_fuse_store(view, acc):
+        return None
+    return replace(acc, vectors=ceil_div(rest * acc.fold, acc.lanes))
 
 
 def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
@@ -143,14 +153,15 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
         view.groups * panels.per_group,
         ceil_div(view.pixels, _BOX_PIXELS),
     )
+    last = _last_tile(view, acc) or acc
     ideal = tiles = tile_taps = listed_taps = 0.0
     for pixels, count, taps in _regions(view.mb, view.axes):
         # Each box tiles its own part of a region, so those at the borders leave short tiles.
         parts = min(boxes, ceil_div(pixels, acc.rows))
         region_tiles = units * parts * -(-pixels / parts // acc.rows)
-        ideal += (
-            units * parts * taps * product.rows_cycles(acc, pixels / parts) * view.ic / acc.fold
-        )
+        step = (panels.per_group - 1) * product.rows_cycles(acc, pixels / parts)
+        step += product.rows_cycles(last, pixels / parts)
+        ideal += view.groups * parts * taps * step * view.ic / acc.fold
         tiles, tile_taps = tiles + region_tiles * count, tile_taps + region_tiles * taps
         listed_taps += units * parts * taps
     joins = panels.ic_block == 1 or view.src.w * view.w.dilation == panels.ic_block * view.src.c
@@ -161,7 +172,7 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     return price(
         direct_call=1,
         direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
-        direct_partial_store=units * view.pixels * (view.oc % acc.columns > 0),
+        direct_partial_store=view.groups * view.pixels * (view.oc % acc.columns > 0),
         product=ideal * product.slowness(view.dtype, view.dot),
         product_tile=tiles,
         product_run=tile_taps * runs,
@@ -187,14 +198,17 @@ def _grid(view: Forward, panels: Panels, threads: int, cycles: float) -> Grid:
     if view.groups > 1 and view.src.c == 1:  # Each group goes over the whole box, a little a pixel.
         room = max(_GROUPED_BOX_BYTES, 4 * panels.layout.nbytes)
         most = min(most, max(_LEAST_BOX_PIXELS, room * view.pixels // view.data_bytes))
-    whole = make_grid(view, most, longest_row)._replace(units=Cut(units, 1))
+    # Within one small image, too few pixels have the same taps in range to fill a tile.
+    regions = prod(len(axis.segments()) for axis in view.axes)
+    images = ceil_div(2 * panels.acc.rows * regions * view.mb, view.pixels)
+    whole = make_grid(view, most, longest_row, images)._replace(units=Cut(units, 1))
     if threads == 1:
         return whole
     # More items even out threads that drift apart, but each costs some cycles to start.
     items = threads * min(_ITEMS_PER_THREAD, ceil(cycles / threads / _ITEM_CYCLES))
     least = min(_LEAST_BOX_PIXELS, ceil_div(view.pixels, threads))
     pixels = min(most, max(least, ceil_div(view.pixels, items)))
-    by_pixels = make_grid(view, pixels, longest_row)._replace(units=Cut(units, 1))
+    by_pixels = make_grid(view, pixels, longest_row, images)._replace(units=Cut(units, 1))
     # Each thread should keep to its own part of the larger operand.
     weights_are_larger = view.oc * view.taps > view.pixels
     by_panels, by_both = (
@@ -250,7 +264,10 @@ def direct_call(
     if fuses_store := _can_fuse_store(view, acc):
         dst_block = view.dst.block if view.desc.dst.blocks else 0
         spec = replace(spec, epilogue=view.epilogue, dst_block=dst_block)
-    needs_store = not fuses_store or view.oc % acc.columns
+    last_spec, last = spec, _last_tile(view, acc)
+    if last:
+        last_spec = replace(spec, acc=last, is_partial=True)
+    needs_store = not fuses_store or (view.oc % acc.columns and not last)
     product_plan = product.ProductPlan(
         src_step=src_step,
         weights_step=acc.width,
@@ -260,7 +277,8 @@ def direct_call(
         dst_block_stride=view.dst.block_stride,
     )
     plan = DirectPlan(
-        product=product.make_product(spec, product_plan),
+        product=product.make_product(spec if panels.per_group > 1 else last_spec, product_plan),
+        last_product=product.make_product(last_spec, product_plan),
         store=store_call(view, engine.target, acc.columns, sums_dtype) if needs_store else NO_CALL,
         d=d,
         h=h,

@@ -38,13 +38,18 @@ class Grid(NamedTuple):
         return self.boxes * self.units.parts
 
 
-def make_grid(view: Forward, pixels: int, longest_row: int) -> Grid:
-    """Boxes of about `pixels` outputs. Long rows are cut, so that several share their inputs."""
+def make_grid(view: Forward, pixels: int, longest_row: int, images: int = 1) -> Grid:
+    """Boxes of about `pixels` outputs, from `images` at once or more, if the batch has them.
+
+    Long rows are cut, so that several share their inputs.
+    """
+    images = min(images, view.mb, pixels)
+    pixels //= images
     longest_row = pixels if view.h.dst == 1 else min(pixels, longest_row)
     w = Cut(view.w.dst, ceil_div(view.w.dst, longest_row))
     cuts, boxes, room = [w], w.parts, pixels // w.longest
-    for size in (view.h.dst, view.d.dst, view.mb):
-        cuts.append(cut := Cut(size, ceil_div(size, max(1, room))))
+    for size, least in ((view.h.dst, 1), (view.d.dst, 1), (view.mb, images)):
+        cuts.append(cut := Cut(size, ceil_div(size, max(1, room) * least)))
         boxes, room = boxes * cut.parts, room // cut.longest
     w, h, d, n = cuts
     return Grid(n, d, h, w, Cut(1, 1), boxes, False)

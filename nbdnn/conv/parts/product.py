@@ -72,7 +72,7 @@ class Ahead(NamedTuple):
 
 
 class Output(NamedTuple):
-    wanted: Any
+    channels: Any  # 0 keeps the sums in scratch
     dst: Any  # at the first channel
     rows: Any
     table: Any
@@ -120,6 +120,7 @@ class ProductSpec(Spec):
     dst_block: int = 0  # 0 for none
     prefetches: bool = True
     dot: Dot | None = None
+    is_partial: bool = False  # whether `Output.channels` may end within the last vector
 
 
 class Product(NamedTuple):

@@ -17,6 +17,7 @@ from nbdnn.conv.parts.product import (
     Terms,
 )
 from nbdnn.eltwise.epilogue import emit_operand_prefetches, store_channel_lanes
+from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import BYTES, view
 from nbdnn.simd import tile
@@ -36,8 +37,18 @@ def store_output(
 ) -> None:
     if spec.epilogue is None:
         return
-    _, dst, dst_rows, table, channel = output
+    channels, dst, dst_rows, table, channel = output
     columns, lanes = spec.acc.columns, total.shape.lanes
+    if spec.is_partial:
+        *whole, last = split(total, lanes)
+        first = len(whole) * lanes
+        parts: list[tuple[Tile, Scalar | None]] = [(part, None) for part in whole]
+        parts.append((split(last, narrowed(lanes, columns - first))[0], channels - first))
+        for index, (part, count) in enumerate(parts):
+            rows = tile.indexed(part.shape, dst + index * lanes, dst_rows, live)
+            first_channel = channel + index * lanes
+            store_channel_lanes(spec.epilogue, table, first_channel, part, rows, count, live)
+        return
     # The widest parts that divide both the tile and a block of dst.
     width = gcd(spec.dst_block or (lanes if columns % lanes else columns), columns)
     for index, part in enumerate(split(total, width)[: columns // width]):
@@ -78,7 +89,7 @@ def product_kernel(spec: ProductSpec) -> Entry:
         fetch, scout = ahead.first, ahead.second
         scout_step = plan.scout.step if plan.scout.lead else ahead.second_step
         # Sums that go to dst in this very call need only one tile's room, which stays in L1.
-        pitch = plan.sums_pitch * ((sums.accumulate > 0) | (output.wanted == 0))
+        pitch = plan.sums_pitch * ((sums.accumulate > 0) | (output.channels == 0))
         for member in range(terms.batch):
             src = pixels.src + member * plan.batch.src
             weights = terms.weights + member * plan.batch.weights
@@ -89,7 +100,7 @@ def product_kernel(spec: ProductSpec) -> Entry:
                 later = src + pixels.rows[first + plan.scout.lead]
                 if plan.scout.lead:
                     scout = view(BYTES, later + terms.runs[last].src, 0)
-                if reads_operands and output.wanted:
+                if reads_operands and output.channels:
                     prefetch_operands(spec, output, first, live)
                 acc = tile.zeros(shape)
                 for index in range(terms.run_count):
@@ -111,10 +122,9 @@ def product_kernel(spec: ProductSpec) -> Entry:
                         places = tile.strided(sums_shape, partial, plan.sums_pitch)
                         if accumulate:
                             total += tile.load(sums_shape, places)
-                        if fuses & (index == last) & (output.wanted > 0):
-                            place = Output(
-                                1, output.dst, output.rows + first, output.table, output.channel
-                            )
+                        if fuses & (index == last) & (output.channels > 0):
+                            channels, dst, dst_rows, table, channel = output
+                            place = Output(channels, dst, dst_rows + first, table, channel)
                             store_output(spec, total, place, plan.dst_block_stride, live)
                         else:
                             tile.store(total, places, None, live)

@@ -41,7 +41,8 @@ from nbdnn.simd.target import Target
 _MOST_ROWS = 14
 _BOX_VECTORS = 4096
 _L1_SHARE = 0.7
-_LEAST_PREFETCHED_L2S = 32  # Smaller data lies in L3, and the loads are the limit.
+# Smaller data lies in L3, and the loads are the limit. But the CPU follows masked loads badly.
+_LEAST_PREFETCHED_L2S, _LEAST_PREFETCHED_L2S_IF_MASKED = 32, 3
 
 
 class Unit(NamedTuple):
@@ -114,6 +115,8 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         stacked = ceil_div(view.h.kernel, ceil_div(view.h.kernel, dot.width))
         line = replace(line, acc=replace(line.acc, dtype=np.dtype(np.int32)), dot=dot)
         layout = layout.with_type(dot.weights)
+    masked = view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes
+    far_l2s = _LEAST_PREFETCHED_L2S_IF_MASKED if masked else _LEAST_PREFETCHED_L2S
     spec = DepthwiseSpec(
         line=line,
         stacked=stacked,
@@ -121,8 +124,8 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         oc=view.oc,
         groups=groups,
         deep=view.d.kernel > 1,
-        masked=view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes,
-        prefetches=view.data_bytes > _LEAST_PREFETCHED_L2S * target.l2_bytes,
+        masked=masked,
+        prefetches=view.data_bytes > far_l2s * target.l2_bytes,
         src=view.src_dtype,
         epilogue=view.epilogue,
     )

@@ -15,7 +15,7 @@ from nbdnn.eltwise.epilogue import store_channel_rows
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import BYTES, WORDS, Table, address_of, view
 from nbdnn.simd import tile
-from nbdnn.simd.index import ceil_divide, divide, least
+from nbdnn.simd.index import ceil_divide, divide, least, most
 from nbdnn.simd.values import WORD, Pointer
 
 
@@ -99,6 +99,25 @@ def width_kernel(spec: WidthSpec) -> Entry:
     vector, data, totals = spec.vector, Table(spec.vector.dtype), Table(spec.sums_dtype)
 
     @njit
+    def store_slice(
+        plan: WidthPlan,
+        scratch: Pointer,
+        sums: Pointer,
+        dst: Pointer,
+        table: Pointer,
+        offset: int,
+        channels: Range,
+        size: Range,
+    ) -> None:
+        if plan.through_planes:
+            planes, out = view(BYTES, scratch, plan.tables.planes), view(BYTES, dst + offset, 0)
+            local = bring_operands(plan, scratch, table, offset, channels, size)
+            plan.finish(sums, planes, local, channels, size)
+            exchange(plan, plan.to_dst, True, planes, out, itemsize, channels, size)
+        else:
+            plan.finish(sums, dst + offset + channels[0] * plan.dst.c, table, channels, size)
+
+    @njit
     def convolve(
         plan: WidthPlan,
         item: int,
@@ -109,48 +128,33 @@ def width_kernel(spec: WidthSpec) -> Entry:
         table: Pointer,
     ) -> None:
         staged, layout = view(data, scratch, plan.tables.staged), plan.planes.staging.staged
-        sums = view(totals, scratch, plan.tables.sums)
         box, groups = locate(plan.grid, item)
         (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
         size, channels = (h1 - h0, w1 - w0), (groups[0] * plan.oc, groups[1] * plan.oc)
         tiles = ceil_divide((size[0] - 1) * layout.h + size[1], plan.tile_width)
         for n in range(n0, n1):
-            image, ic = (
-                src + n * plan.planes.staging.src.n,
-                (groups[0] * plan.ic, groups[1] * plan.ic),
-            )
-            stage_planes(vector, plan.planes, image, box, ic, staged)
-            for d in range(d0, d1):
-                for index in range(groups[1] - groups[0]):
-                    inputs = staged + index * plan.ic * layout.c + (d - d0) * layout.d
-                    multiply_rows(
-                        plan.product,
-                        plan.oc,
-                        Pixels(
-                            weights + (groups[0] + index) * plan.weights_group, plan.weights_rows
-                        ),
-                        Terms(inputs, plan.runs, len(plan.runs), tiles),
-                        Sums(sums + index * plan.oc * plan.sums_pitch, 0),
-                        stream(inputs, 0),
-                        nowhere(dst),
-                    )
-                offset = n * plan.dst.n + d * plan.dst.d + h0 * plan.dst.h + w0 * plan.dst.w
-                if plan.through_planes:
-                    planes, out = (
-                        view(BYTES, scratch, plan.tables.planes),
-                        view(BYTES, dst + offset, 0),
-                    )
-                    plan.finish(
-                        sums,
-                        planes,
-                        bring_operands(plan, scratch, table, offset, channels, size),
-                        channels,
-                        size,
-                    )
-                    exchange(plan, plan.to_dst, True, planes, out, itemsize, channels, size)
-                else:
-                    plan.finish(
-                        sums, dst + offset + channels[0] * plan.dst.c, table, channels, size
-                    )
+            image = src + n * plan.planes.staging.src.n
+            for first in range(0, plan.ic, plan.chunk_ic):
+                later = most(0, plan.ic - first - plan.chunk_ic)
+                runs = plan.runs if later else plan.last_runs
+                ic = groups[0] * plan.ic + first, groups[1] * plan.ic - later
+                stage_planes(vector, plan.planes, image, box, ic, staged)
+                for d in range(d0, d1):
+                    sums = view(totals, scratch, plan.tables.sums) + (d - d0) * plan.sums_depth
+                    for index in range(groups[1] - groups[0]):
+                        inputs = staged + index * plan.ic * layout.c + (d - d0) * layout.d
+                        taps = (groups[0] + index) * plan.weights_group + first * plan.weights_ic
+                        multiply_rows(
+                            plan.product,
+                            plan.oc,
+                            Pixels(weights + taps, plan.weights_rows),
+                            Terms(inputs, runs, len(runs), tiles),
+                            Sums(sums + index * plan.oc * plan.sums_pitch, first),
+                            stream(inputs, 0),
+                            nowhere(dst),
+                        )
+                    if not later:
+                        offset = n * plan.dst.n + d * plan.dst.d + h0 * plan.dst.h + w0 * plan.dst.w
+                        store_slice(plan, scratch, sums, dst, table, offset, channels, size)
 
     return Entry(convolve, (WidthPlan, int, WORD, spec.src, vector.dtype, spec.dst, WORD))

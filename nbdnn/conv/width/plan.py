@@ -51,6 +51,7 @@ _LEAST_BOX_PIXELS = 256
 _LONGEST_ROW = 512
 _MOST_STAGED_BYTES = 16 << 20
 _ITEMS_PER_THREAD = 4
+_CHUNK_PLANES, _CHUNK_TERMS = 32, 256
 _MANY_PLANES = 256  # Transposing to so many at once leaves nothing in L1.
 
 
@@ -80,8 +81,12 @@ class WidthPlan(NamedTuple):
     tile_width: int
     weights_group: int
     weights_rows: list[int]
+    chunk_ic: int  # input channels of a group that are staged together
+    weights_ic: int
     runs: list[Run]
+    last_runs: list[Run]  # for the last chunk
     sums_pitch: int
+    sums_depth: int  # 0 if each depth is finished before the next starts
     dst: Addressing
     finish: Call
     # Unless dst's rows are contiguous, results pass through planes in scratch.
@@ -138,10 +143,24 @@ class Design:
         return _tile(self.view, self.target)
 
     @lazy
+    def chunk_ic(self) -> int:
+        """The planes of many channels would not stay in cache together."""
+        view, lanes = self.view, self.acc.lanes
+        most = max(_CHUNK_PLANES // phase_count(view), _CHUNK_TERMS // view.taps, 1)
+        most = round_up(most, lanes)
+        if view.groups > 1 or view.ic <= 2 * most:
+            return view.ic
+        return round_up(ceil_div(view.ic, ceil_div(view.ic, most)), lanes)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.view.ic, self.chunk_ic)
+
+    @lazy
     def grid(self) -> Grid:
         view = self.view
         room = int(self.target.l2_bytes * _BOX_SHARE_OF_L2) // view.dtype.itemsize
-        per_pixel = view.ic * phase_count(view) + 2 * view.oc
+        per_pixel = self.chunk_ic * phase_count(view) + 2 * view.oc
         share = ceil_div(view.pixels, _ITEMS_PER_THREAD * self.threads if self.threads > 1 else 1)
         image = prod(axis.dst + halo(axis) for axis in view.axes)
         if "channels" in (view.src.contiguous, view.dst.contiguous):
@@ -154,7 +173,7 @@ class Design:
         if units.parts < self.threads:
             outermost = next((n for n in (view.mb, view.d.dst, view.h.dst) if n > 1), 1)
             part = ceil_div(outermost, self.threads) * (view.pixels // outermost)
-            least = min(least, max(self.acc.width // 2, part))
+            least = min(least * (1 + (self.chunks > 1)), max(self.acc.width // 2, part))
         pixels = max(pixels, least, 2 * halo(view.w))
         # Square enough that the halo is a small part of what is staged.
         longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
@@ -166,7 +185,9 @@ class Design:
 
     @lazy
     def planes(self) -> PlaneLayout:
-        return PlaneLayout(self.view, self.target, self.box, self.grid.units.longest * self.view.ic)
+        return PlaneLayout(
+            self.view, self.target, self.box, self.grid.units.longest * self.chunk_ic
+        )
 
     @property
     def staged(self) -> Addressing:
@@ -197,7 +218,8 @@ class Design:
     def cycles(self, layout: MemoryDesc) -> float:
         view, acc, grid, target = self.view, self.acc, self.grid, self.target
         columns = view.mb * grid.h.parts * grid.w.parts
-        slices, boxes = columns * view.d.dst, columns * grid.d.parts * grid.units.parts
+        slices = columns * view.d.dst
+        boxes = columns * grid.d.parts * grid.units.parts * view.ic / self.chunk_ic
         tiles = view.groups * slices * self.flat_size / acc.width * ceil_div(view.oc, acc.rows)
         terms, phases = view.ic * view.taps, phase_count(view)
         ideal = tiles * terms * acc.vectors * view.oc / ceil_div(view.oc, acc.rows) / 2
@@ -222,8 +244,8 @@ class Design:
             cold_line=far_lines(layout.nbytes, target),
             width_product=ideal * product.slowness(view.dtype),
             width_load=tiles * terms * acc.vectors,
-            product_tile=tiles,
-            product_run=tiles * terms / max(view.ic, view.w.kernel / view.w.dense_stride),
+            product_tile=tiles * self.chunks,
+            product_run=tiles * terms / max(self.chunk_ic, view.w.kernel / view.w.dense_stride),
             width_slice=view.groups * slices + boxes * phases,
             width_vector=results + boxes * self.staged_size / acc.lanes / 2,
             move=moves,
@@ -249,7 +271,8 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 
 
-def _runs(design: Design, weights: MemoryDesc) -> tuple[ProductPlan, list[Run]]:
+def _runs(design: Design, weights: MemoryDesc, ic: int) -> tuple[ProductPlan, list[Run]]:
+    """For a chunk of `ic` channels."""
     view, staged = design.view, design.staged
     d, h, w = view.axes
     weights_ic, (weights_d, weights_h, weights_w) = weights.strides[IC], view.tap_strides(weights)
@@ -260,15 +283,14 @@ def _runs(design: Design, weights: MemoryDesc) -> tuple[ProductPlan, list[Run]]:
 
     # A run goes along the taps of one phase of w, or along the channels where they are more.
     apart = w.dense_stride
-    if view.ic > ceil_div(w.kernel, apart):
+    if design.chunk_ic > ceil_div(w.kernel, apart):
         steps = weights_ic, staged.c
         runs = [
-            (*place(0, *tap), view.ic)
-            for tap in combinations(*(range(a.kernel) for a in view.axes))
+            (*place(0, *tap), ic) for tap in combinations(*(range(a.kernel) for a in view.axes))
         ]
     else:
         steps = apart * weights_w, w.phases
-        firsts = combinations(*map(range, (view.ic, d.kernel, h.kernel, min(apart, w.kernel))))
+        firsts = combinations(*map(range, (ic, d.kernel, h.kernel, min(apart, w.kernel))))
         runs = [(*place(*first), ceil_div(w.kernel - first[3], apart)) for first in firsts]
     width = design.acc.width
     pitch = odd_lines(design.flat_size, view.dtype.itemsize)
@@ -281,9 +303,13 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     if threads > 1:
         design = Design(view, target, threads)
     acc, grid, staged, itemsize = design.acc, design.grid, design.staged, view.dtype.itemsize
-    product_plan, runs = _runs(design, layout)
-    sums_dtype = product.sums_dtype(view.dtype, sum(run.closes for run in runs))
+    product_plan, runs = _runs(design, layout, design.chunk_ic)
+    rest = view.ic % design.chunk_ic
+    last_runs = _runs(design, layout, rest)[1] if rest else runs
+    sums_dtype = product.sums_dtype(view.dtype, design.chunks * sum(run.closes for run in runs))
     pitch, channels = product_plan.sums_pitch, grid.units.longest * view.oc
+    sums_depth = channels * pitch * (design.chunks > 1)
+    sums_size = channels * pitch + (design.box.d - 1) * sums_depth + acc.lanes
 
     through_planes = design.through_planes
     epilogue = view.epilogue
@@ -295,7 +321,7 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
     scratch = Layout()
     tables = Tables(
         staged=scratch.reserve(design.staged_size * itemsize),
-        sums=scratch.reserve((channels * pitch + acc.lanes) * sums_dtype.itemsize),
+        sums=scratch.reserve(sums_size * sums_dtype.itemsize),
         planes=scratch.reserve(through_planes * channels * pitch * epilogue.dst.itemsize),
         table=scratch.reserve_table(int, epilogue.slots),
     )
@@ -316,8 +342,12 @@ def _schedule(design: Design, layout: MemoryDesc, engine: Engine, cycles: float)
         tile_width=acc.width,
         weights_group=layout.strides[GROUP],
         weights_rows=[channel * layout.strides[OC] for channel in range(view.oc)],
+        chunk_ic=design.chunk_ic,
+        weights_ic=layout.strides[IC],
         runs=runs,
+        last_runs=last_runs,
         sums_pitch=pitch,
+        sums_depth=sums_depth,
         dst=view.dst,
         finish=Call(
             FinishSpec(Shape(sums_dtype, 1, 1, acc.lanes), view.epilogue),
