@@ -90,11 +90,11 @@ def draw_settings(count: int, seed: int) -> Iterator[Setting]:
             )
 
 
-def time_implementations(setting: Setting) -> dict[str, float]:
+def time_implementations(request: nbdnn.ConvDesc) -> dict[str, float]:
     """Each one's time, the chosen one first, in cycles as the machine's FMA peak counts them."""
-    offers = list(nbdnn.primitive_descs(setting.desc))
+    offers = list(nbdnn.primitive_descs(request))
     offers = [pd for pd in offers if pd.cycles < _HOPELESS * offers[0].cycles]
-    arrays = {role: random_array(desc.shape) for role, desc in setting.desc.arguments.items()}
+    arrays = {role: random_array(desc.shape) for role, desc in request.arguments.items()}
 
     @functools.cache
     def buffer(role: str, desc: MemoryDesc) -> np.ndarray:

@@ -74,7 +74,9 @@ def chains() -> Iterator[Figure]:
 
 
 def choices() -> Iterator[Figure]:
-    timed = [[*time_implementations(setting).values()] for setting in draw_settings(200, seed=7)]
+    timed = [
+        [*time_implementations(setting.desc).values()] for setting in draw_settings(200, seed=7)
+    ]
     losses = [times[0] / min(times) for times in timed]
     share = 100 * sum(loss <= 1.1 for loss in losses) / len(losses)
     yield Figure(

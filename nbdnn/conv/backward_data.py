@@ -24,6 +24,7 @@ from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import PrimitiveDesc
 from nbdnn.dispatch.registry import nested_search
 from nbdnn.layouts.memory_desc import MemoryDesc
+from nbdnn.layouts.moves import MOST_FIELDS
 from nbdnn.layouts.reorder_plan import reorder_cycles, reorder_steps, zeroing_steps
 from nbdnn.layouts.tags import Tag
 from nbdnn.layouts.window import Axis, ceil_div
@@ -153,7 +154,9 @@ def _check(desc: ConvDesc) -> None:
 def _has_scattered_taps(desc: ConvDesc) -> bool:
     """Whether each phase would have to pick its weights one by one from among the others'."""
     weights, axes = grouped_weights(desc), desc.problem.axes
-    skips_taps = any(1 < axis.dense_stride < axis.kernel for axis in axes)
+    # One tap of a few is quick to pick out by a shuffle.
+    is_far = weights.strides[2] > MOST_FIELDS
+    skips_taps = any(1 < axis.dense_stride < axis.kernel + is_far for axis in axes)
     return (
         skips_taps
         and not weights.blocks

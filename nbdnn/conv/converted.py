@@ -87,6 +87,9 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
             steps += borders.extending_steps(problem, copies["src"], places["src"], engine)
         return Schedule(steps + nested_steps(desc, nested, places), shared.nbytes)
 
-    cycles = nested.cycles + sum(reorder_cycles(copy.with_padding()) for copy in copies.values())
+    given = desc.arguments
+    cycles = nested.cycles + sum(
+        reorder_cycles(c.with_padding(), given[r]) for r, c in copies.items()
+    )
     resolved = desc.replace(weights=nested.desc.weights) if desc.weights.is_any else desc
     return Offer(resolved, cycles, schedule=schedule, nested=(nested,))

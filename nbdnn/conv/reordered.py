@@ -37,7 +37,7 @@ def readable(tensor: MemoryDesc) -> MemoryDesc:
 def _copy_cycles(tensor: MemoryDesc) -> float:
     """With no contiguous axis, elements move one by one."""
     if tensor.blocks or not _is_awkward(tensor):
-        return reorder_cycles(tensor)
+        return reorder_cycles(tensor, tensor.with_layout("axb"))
     return _CYCLES_PER_ELEMENT * prod(tensor.shape)
 
 

@@ -65,8 +65,18 @@ class ReorderPlan(NamedTuple):
     move: Call
 
 
-def reorder_cycles(desc: MemoryDesc) -> float:
-    return prod(desc.shape) * desc.numpy_dtype.itemsize / _BYTES_PER_CYCLE
+def reorder_cycles(desc: MemoryDesc, other: MemoryDesc | None = None) -> float:
+    """Of a copy between the two, whose shuffles take as long for narrow elements as for words."""
+    transposes = other is not None and _run_axis(desc) != _run_axis(other)
+    return prod(desc.shape) * max(desc.numpy_dtype.itemsize, 4 * transposes) / _BYTES_PER_CYCLE
+
+
+def _run_axis(desc: MemoryDesc) -> int | None:
+    """The axis along which elements lie side by side."""
+    if desc.blocks:
+        return desc.blocks[-1].axis
+    moving = (axis for axis, size in enumerate(desc.shape) if size > 1)
+    return next((axis for axis in moving if desc.strides[axis] == 1), None)
 
 
 @lru_cache(maxsize=128)
@@ -78,8 +88,11 @@ def reorder_steps(
     boxes, spare = list(copied_boxes(src, dst)), sum(dst.padded_shape) - sum(dst.shape)
     filling = None
     if len(dst.blocks) == len(boxes) == 1 and dst.outer_shape[dst.blocks[0].axis] == 1 and spare:
-        run, across, *_ = (*boxes[0].loops, _ONCE, _ONCE)
-        filling = filling_move(run, across, spare, types, engine.target)
+        lone = (_ONE_ELEMENT,) * (dst.shape[dst.blocks[0].axis] == 1)  # It has no loop of its own.
+        box = boxes[0]._replace(loops=(*lone, *boxes[0].loops))
+        run, across, *_ = (*box.loops, _ONCE, _ONCE)
+        if filling := filling_move(run, across, spare, types, engine.target):
+            boxes = [box]
     copies = (_step(box, filling, types, src_ref, dst_ref, engine) for box in boxes)
     padding = () if filling else zero_padding_steps(dst, dst_ref, engine)
     return (*copies, *padding, *(dst.appendix.steps(dst_ref, engine) if dst.appendix else ()))

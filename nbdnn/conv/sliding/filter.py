@@ -27,11 +27,13 @@ from nbdnn.layouts.window import Axis, ceil_div
 from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
+from nbdnn.simd.target import Target
 
 _MOST_ROWS = 14
 # Rows a whole number of pages apart share one set of L1, which holds 8 to 12 lines.
 _PAGE_BYTES, _ROWS_IN_ONE_SET = 4096, 8
 _BOX_VECTORS = 4096
+_LEAST_PREFETCHED_L2S, _LEAD_VECTORS = 12, 8
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ class FilterPlan(NamedTuple):
     oc: int
     src: Addressing
     dst: Addressing
+    src_lead: int  # how far ahead to prefetch, if at all
+    dst_lead: int
 
 
 def _interleaved(view: Forward, lanes: int) -> int:
@@ -106,6 +110,14 @@ def _rows(view: Forward, spec: FilterSpec) -> int:
     return min(spec.line.acc.rows, _ROWS_IN_ONE_SET) if collide else spec.line.acc.rows
 
 
+def _lead(view: Forward, side: Addressing, rows: int, target: Target) -> int:
+    """The CPU follows masked moves badly. Short rows lead to a later tile, and long ones on."""
+    if view.data_bytes < _LEAST_PREFETCHED_L2S * target.l2_bytes:
+        return 0
+    ahead = _LEAD_VECTORS * target.lanes(view.dtype.itemsize)
+    return 2 * rows * side.h if 0 < side.h < 2 * ahead else ahead
+
+
 def _grid(view: Forward, spec: FilterSpec, threads: int) -> Grid:
     """Whole rows where they are not too long, and whole tiles of them."""
     pixels, units = (
@@ -130,7 +142,8 @@ def _schedule(
     view: Forward, spec: FilterSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
     phases, rows = view.h.phases, _rows(view, spec)
-    sweep = Call(spec, FilterPlan(*view.axes, phases, view.ic, view.oc, view.src, view.dst))
+    leads = (_lead(view, side, rows, engine.target) for side in (view.src, view.dst))
+    sweep = Call(spec, FilterPlan(*view.axes, phases, view.ic, view.oc, view.src, view.dst, *leads))
     threads = engine.threads_for(cycles)
     grid = _grid(view, spec, threads)
     call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, True, grid))

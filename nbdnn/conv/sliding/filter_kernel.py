@@ -78,6 +78,11 @@ def filter_kernel(spec: FilterSpec) -> Entry:
                         results = dst + n * plan.dst.n + channel * plan.dst.c
                         results += od * plan.dst.d + oh * plan.dst.h
                         for ow in range(box[3][0], box[3][1], pixels):
+                            for row in range(live * (plan.src_lead > 0)):
+                                ahead = inputs + ow * interleaved + plan.src_lead
+                                tile.prefetch(ahead + (row + h.pad) * plan.src.h)
+                                later = results + ow * interleaved + plan.dst_lead
+                                tile.prefetch(later + row * plan.dst.h)
                             total = tile_sums(
                                 plan, inputs, taps, (depths, valid, ow - w.pad), pieces
                             )
