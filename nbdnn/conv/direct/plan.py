@@ -14,7 +14,13 @@ from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import Addressing, Forward, forward_schedule, forward_view
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import Panels, PanelSource, choose_panels, packed_lines, panel_source
+from nbdnn.conv.parts.packing import (
+    Panels,
+    PanelSource,
+    choose_panels,
+    packing_counts,
+    panel_source,
+)
 from nbdnn.conv.parts.product import Product
 from nbdnn.conv.parts.store import store_call, store_counts
 from nbdnn.conv.words import in_words
@@ -173,19 +179,19 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
         direct_call=1,
         direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
         direct_partial_store=view.groups * view.pixels * (view.oc % acc.columns > 0),
-        product=ideal * product.slowness(view.dtype, view.dot),
-        product_tile=tiles,
+        direct_product=ideal * product.slowness(view.dtype, view.dot) * (not view.dot),
+        direct_dot=ideal * bool(view.dot),
+        direct_tile=tiles,
+        direct_serial=ideal / units / ceil_div(view.pixels, _LEAST_BOX_PIXELS),
         product_run=tile_taps * runs,
-        product_sum=units * view.pixels * acc.vectors * pieces,
         product_unfold=units * view.pixels * acc.vectors * pieces * (1 - 1 / acc.fold),
         direct_pixel=view.pixels,
         direct_region=units
         * panels.chunks
         * sum(count for _, count, _ in _regions(view.mb, view.axes)),
         direct_listed_run=listed_taps * runs,
-        direct_strided_step=tile_taps * view.ic * (view.src.c != 1),
         direct_far_line=far_lines(view.data_bytes, target),
-        packed_line=packed_lines(view, panels.layout),
+        **packing_counts(view, panels.layout),
         cold_line=far_lines(panels.layout.nbytes, target),
         awaited_line=awaited_lines(panels.layout.nbytes, ideal, target),
         **({} if _can_fuse_store(view, acc) else store_counts(view, target)),

@@ -100,12 +100,12 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     spec = DepthwiseGradientSpec(acc, groups, masked, tuple(i for i in fresh if i < acc.rows))
     vectors = view.pixels * ceil_div(view.groups, groups) * width
     cycles = price(
-        depthwise_call=2,
-        product=vectors
+        depthwise_gradient_call=2,
+        depthwise_gradient_product=vectors
         * tiles
         * max(4, 0.7 * acc.rows * (target.masked_cost(view.dtype.itemsize) if masked else 1)),
-        direct_pixel=view.pixels * tiles * 2,
-        depthwise_far_line=far_lines(view.data_bytes, target),
+        depthwise_gradient_pixel=view.pixels * tiles * 2,
+        depthwise_gradient_far_line=far_lines(view.data_bytes, target),
     )
     return Offer(view.desc, cycles, schedule=partial(_schedule, view, spec, engine, cycles))
 

@@ -123,13 +123,16 @@ def offer(padded: bool, request: ConvDesc, engine: Engine) -> Offer:
         rows, taps, staging = view.ic * view.taps, 1, planes.cycles() / prod(planes.box)
     steps, tiles = units * view.pixels * taps, ceil_div(rows, acc.rows)
     cycles = price(
-        direct_call=2,
-        product=steps * product.rows_cycles(acc, rows),
-        product_run=steps * (tiles + 2) / min(view.w.dst, _BOX_PIXELS),
-        product_tile=steps * (tiles + 4) / _BOX_PIXELS,
-        move=units * view.pixels * (staging + 2 + acc.vectors * (1.5 if view.dst.c == 1 else 4)),
-        packed_line=2 * panels.layout.nbytes / LINE_BYTES,
-        direct_far_line=far_lines(view.data_bytes, engine.target),
+        direct_gradient_call=2,
+        direct_gradient_unit=units * ceil_div(view.pixels, _BOX_PIXELS),
+        direct_gradient_product=steps * product.rows_cycles(acc, rows),
+        direct_gradient_run=steps * (tiles + 2) / min(view.w.dst, _BOX_PIXELS),
+        direct_gradient_tile=steps * (tiles + 4) / _BOX_PIXELS,
+        direct_gradient_move=units
+        * view.pixels
+        * (staging + 2 + acc.vectors * (1.5 if view.dst.c == 1 else 4)),
+        direct_gradient_line=2 * panels.layout.nbytes / LINE_BYTES,
+        direct_gradient_far_line=far_lines(view.data_bytes, engine.target),
     )
     return Offer(view.desc, cycles, schedule=partial(schedule, view, engine, cycles, padded))
 

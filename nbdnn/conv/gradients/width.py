@@ -141,13 +141,14 @@ class Design:
         loads = live + acc.vectors / 2
         calls = view.mb * view.d.dst * grid.h.parts * grid.w.parts + steps / piece_steps(view.dtype)
         return price(
-            width_call=2,
-            product=tiles * steps * max(live * acc.vectors / 2, loads, 4),
-            product_tile=tiles * calls * (4 + live),
-            move=boxes * (self.src.cycles() + self.dst.cycles()),
-            width_vector=boxes * (self.src.size + self.dst.size) / acc.lanes / 2,
-            packed_line=4 * self.layout.nbytes / LINE_BYTES,
-            width_far_line=far_lines(view.data_bytes, self.target),
+            width_gradient_call=2,
+            width_gradient_serial=tiles * steps * loads / (grid.boxes * view.groups),
+            width_gradient_product=tiles * steps * max(live * acc.vectors / 2, loads, 4),
+            width_gradient_tile=tiles * calls * (4 + live),
+            width_gradient_move=boxes * (self.src.cycles() + self.dst.cycles()),
+            width_gradient_vector=boxes * (self.src.size + self.dst.size) / acc.lanes / 2,
+            width_gradient_line=4 * self.layout.nbytes / LINE_BYTES,
+            width_gradient_far_line=far_lines(view.data_bytes, self.target),
         )
 
 

@@ -147,17 +147,22 @@ class GradientDesign:
             staging_cycles(design) * panels.per_group + staging_cycles(self.dst) * panels.chunks
         )
         return price(
-            winograd_call=2,
-            product=points * tiles * product.rows_cycles(acc, panels.chunk_ic),
-            product_tile=points * self.blocks.parts * ceil_div(panels.chunk_ic, acc.rows) * 3,
-            winograd_tile=2 * self.units * tiles,
-            winograd_input=transformed,
-            winograd_crowded=2 * transformed * design.crowding,
-            winograd_spilled=transformed + sums * self.blocks.parts,
-            winograd_weight=sums * 2,
-            move=view.groups * staging,
-            packed_line=3 * panels.layout.nbytes / LINE_BYTES,
-            winograd_far_line=far_lines(view.data_bytes, design.target),
+            winograd_gradient_call=2,
+            winograd_gradient_serial=(sums * tiles + 8 * transformed)
+            / (self.units * ceil_div(tiles, _SPLIT_TILES)),
+            winograd_gradient_product=points * tiles * product.rows_cycles(acc, panels.chunk_ic),
+            winograd_gradient_product_tile=points
+            * self.blocks.parts
+            * ceil_div(panels.chunk_ic, acc.rows)
+            * 3,
+            winograd_gradient_tile=2 * self.units * tiles,
+            winograd_gradient_input=transformed,
+            winograd_gradient_crowded=2 * transformed * design.crowding,
+            winograd_gradient_spilled=transformed + sums * self.blocks.parts,
+            winograd_gradient_weight=sums * 2,
+            winograd_gradient_move=view.groups * staging,
+            winograd_gradient_line=3 * panels.layout.nbytes / LINE_BYTES,
+            winograd_gradient_far_line=far_lines(view.data_bytes, design.target),
         )
 
 

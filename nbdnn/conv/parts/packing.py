@@ -9,6 +9,7 @@ used only once or twice, chunk by chunk into a thread's cache just before use.
 from __future__ import annotations
 
 from functools import lru_cache
+from math import prod
 from typing import NamedTuple
 
 from nbdnn.conv.forward import GROUP, IC, OC, WEIGHTS, Forward
@@ -23,7 +24,6 @@ from nbdnn.simd.target import Target
 
 # A chunk of a panel shares the L2 cache with the next chunk, the box's inputs and its sums.
 _CHUNK_SHARE_OF_L2 = 0.3
-_PACKING_LINES = 32  # What starting to pack is worth.
 _MOST_REPEATED_PACKINGS = 2
 
 
@@ -94,11 +94,20 @@ def make_panels(view: Forward, acc: Shape, ic_block: int, most_ic: int) -> Panel
     return Panels(acc, count, ic_block, chunk_ic, ceil_div(view.ic, chunk_ic), layout)
 
 
-def packed_lines(view: Forward, layout: MemoryDesc) -> float:
-    """The cache lines of weights that each call must pack."""
+def packing_counts(view: Forward, layout: MemoryDesc) -> dict[str, float]:
+    """Of the weights that each call must pack: cache lines, and elements that move slowly."""
     if not view.needs_packing(layout):
-        return 0
-    return _PACKING_LINES + layout.nbytes / LINE_BYTES
+        return {}
+    weights, size = view.weights, prod(view.weights.shape)
+    is_folded = bool(layout.blocks) and layout.blocks[-1].axis == IC
+    is_scattered = not weights.blocks and all(
+        abs(stride) != 1 for stride, length in zip(weights.strides, weights.shape) if length > 1
+    )
+    return {
+        "packed_line": layout.nbytes / LINE_BYTES,
+        "packed_folded": size * is_folded / view.word,
+        "packed_scattered": size * is_scattered,
+    }
 
 
 def pack_first(view: Forward, layout: MemoryDesc, engine: Engine) -> tuple[Ref, Schedule]:

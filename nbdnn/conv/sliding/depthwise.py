@@ -25,7 +25,7 @@ from nbdnn.conv.forward import (
     forward_view,
 )
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.packing import pack_first, packing_counts
 from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.conv.words import dot_for
@@ -140,7 +140,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         * (target.masked_cost(view.src_dtype.itemsize) if spec.masked else 1),
         depthwise_line=(lines + vectors) * tiles,
         depthwise_far_line=far_lines(view.data_bytes, target),
-        packed_line=packed_lines(view, layout),
+        **packing_counts(view, layout),
     )
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)

@@ -17,7 +17,7 @@ from nbdnn.conv.costs import far_lines, price
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import GROUP, IC, OC, Addressing, Forward, forward_schedule, forward_view
 from nbdnn.conv.parts.boxes import Cut, Grid
-from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.packing import pack_first, packing_counts
 from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
@@ -99,7 +99,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         filter_result=vectors,
         filter_tile=vectors * tiles,
         filter_far_line=far_lines(view.data_bytes, target),
-        packed_line=packed_lines(view, layout),
+        **packing_counts(view, layout),
     )
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)

@@ -23,7 +23,7 @@ from nbdnn.conv.forward import (
 )
 from nbdnn.conv.parts import product
 from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
-from nbdnn.conv.parts.packing import pack_first, packed_lines
+from nbdnn.conv.parts.packing import pack_first, packing_counts
 from nbdnn.conv.parts.planes import PlaneLayout, Planes, halo, phase_count
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
 from nbdnn.conv.parts.staging import (
@@ -223,7 +223,7 @@ class Design:
         tiles = view.groups * slices * self.flat_size / acc.width * ceil_div(view.oc, acc.rows)
         terms, phases = view.ic * view.taps, phase_count(view)
         ideal = tiles * terms * acc.vectors * view.oc / ceil_div(view.oc, acc.rows) / 2
-        moves = boxes * self.planes.cycles()
+        moves = staging = boxes * self.planes.cycles()
         if self.through_planes:
             blocks = ceil_div(grid.units.longest * view.oc, view.dst.block)
             channels, pixels = self.outward_loops(self.flat_size)
@@ -244,16 +244,17 @@ class Design:
             cold_line=far_lines(layout.nbytes, target),
             width_product=ideal * product.slowness(view.dtype),
             width_load=tiles * terms * acc.vectors,
-            product_tile=tiles * self.chunks,
-            product_run=tiles * terms / max(self.chunk_ic, view.w.kernel / view.w.dense_stride),
+            width_tile=tiles * self.chunks,
+            width_run=tiles * terms / max(self.chunk_ic, view.w.kernel / view.w.dense_stride),
             width_slice=view.groups * slices + boxes * phases,
             width_vector=results + boxes * self.staged_size / acc.lanes / 2,
-            move=moves,
-            width_spilled=moves * min(1, self.staged_size * acc.dtype.itemsize / target.l2_bytes),
+            width_move=moves,
+            width_strided=moves * (view.w.stride > 1),
+            width_outward=moves - staging,
             width_scattered=moves * (view.src.c == 1) * min(1, self.planes.channels / _MANY_PLANES),
             width_serial=ideal * (view.groups == 1) * min(1, acc.width / view.pixels),
             width_far_line=far_lines(view.data_bytes, target),
-            packed_line=packed_lines(view, layout),
+            **packing_counts(view, layout),
             awaited_line=awaited_lines(layout.nbytes, ideal, target),
         )
 

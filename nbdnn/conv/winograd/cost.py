@@ -6,7 +6,7 @@ from math import prod
 
 from nbdnn.conv.costs import awaited_lines, far_lines, price
 from nbdnn.conv.parts import product
-from nbdnn.conv.parts.packing import packed_lines
+from nbdnn.conv.parts.packing import packing_counts
 from nbdnn.conv.parts.staging import row_move_cycles, staging_types
 from nbdnn.conv.parts.store import store_counts
 from nbdnn.conv.winograd.design import Design
@@ -59,7 +59,6 @@ def estimate(design: Design) -> float:
         product=ideal,
         product_tile=row_tiles,
         product_run=row_tiles * panels.chunks,
-        product_sum=outputs * panels.chunks * acc.fold,
         product_unfold=outputs * panels.chunks * (acc.fold - 1),
         winograd_tile=tiles + units * design.tiles,
         winograd_input=inputs,
@@ -73,8 +72,10 @@ def estimate(design: Design) -> float:
         winograd_shared_line=(transforms and not design.on_the_fly) * u_bytes / LINE_BYTES,
         winograd_block=ideal / (units * ceil_div(design.tiles, acc.rows)),  # The least item.
         winograd_far_line=far_lines(view.data_bytes, target),
-        move=view.groups * staging_cycles(design),
-        packed_line=packed_lines(view, panels.layout) * 2 * bool(transforms),
+        winograd_move=view.groups * staging_cycles(design),
+        winograd_packing=bool(transforms),
+        winograd_large_block=(inputs + outputs) * min(1, block_bytes / 8 / target.l2_bytes),
+        **(packing_counts(view, panels.layout) if transforms else {}),
         awaited_line=awaited_lines(kept_bytes, ideal, target),
         winograd_far_weight=far_lines(kept_bytes / 8, target) * transforms * 8,
         **store_counts(view, target),
