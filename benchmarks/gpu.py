@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ class Row(NamedTuple):
     suite: str
     dtype: str
     direction: str
-    target: float
+    target: float = 0  # none
 
     def __str__(self) -> str:
         work = "with bias, residual add and relu" if self.direction == FUSED else self.direction
@@ -66,7 +67,8 @@ def _table_line(row: Row, outcomes: list[Outcome]) -> str:
     operations, ours, theirs, _ = map(sum, zip(*outcomes))
     ratio = f"{theirs / ours:.2f}×" if theirs / ours >= row.target else f"**{theirs / ours:.2f}×**"
     rates = " | ".join(f"{operations / each / 1e12:.0f}" for each in (ours, theirs))
-    return f"| {row} | {rates} | {ratio} | ≥ {row.target:g}× |"
+    target = f"≥ {row.target:g}×" if row.target else ""
+    return f"| {row} | {rates} | {ratio} | {target} |"
 
 
 def _host_microseconds(call: Callable[[], Any]) -> float:
@@ -100,15 +102,18 @@ def main() -> int:
     parser.add_argument("--batch", type=int, default=64)
     parser.add_argument("--rows", default="", help="only those whose names contain this")
     parser.add_argument("--layers", type=int, help="only so many of each network, from the first")
+    parser.add_argument("--suites", nargs="+", default=(), help="time these suites' 2D layers")
     options = parser.parse_args()
+    others = [Row(*each) for each in product(options.suites, gpu_cases.TYPES, DIRECTIONS)]
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no CUDA device")
     rows = {
         row: [
             Case(layer, row.dtype, row.direction)
             for layer in gpu_cases.suite(row.suite, options.batch)[: options.layers]
+            if len(layer.problem.axes) == 2
         ]
-        for row in ROWS
+        for row in others or ROWS
         if options.rows in str(row)
     }
     print(

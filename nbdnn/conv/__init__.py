@@ -6,6 +6,7 @@ from nbdnn.conv import backward_data, compensated, constant, converted, folded, 
 from nbdnn.conv.direct import plan as direct
 from nbdnn.conv.gradients import depthwise as depthwise_gradient
 from nbdnn.conv.gradients import direct as direct_gradient
+from nbdnn.conv.gradients import paired
 from nbdnn.conv.gradients import width as width_gradient
 from nbdnn.conv.gradients import winograd as winograd_gradient
 from nbdnn.conv.sliding import depthwise
@@ -51,6 +52,7 @@ declare(
         },
         "depthwise": depthwise_gradient.offer,
         "width": width_gradient.offer,
+        "paired": paired.offer,
         "widened": converted.widened,
         "reordered": reordered.offer,
         "reference": reference.offer,

@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from nbdnn.conv import constant
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import DST, WEIGHTS, grouped_weights, resolve_data
+from nbdnn.conv.forward import DST, WEIGHTS, check_elements, grouped_weights, resolve_data
 from nbdnn.conv.problem import Problem
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.dispatch.primitive import PrimitiveDesc
@@ -133,8 +133,7 @@ def _nested(request: ConvDesc, engine: Engine, prepared: bool) -> PrimitiveDesc:
 
 def _check(desc: ConvDesc) -> None:
     axes = desc.problem.axes
-    if 0 in (*desc.src.shape, *desc.dst.shape):
-        raise Skip("needs elements in diff_src and diff_dst")
+    check_elements(desc)
     if any(
         block.axis - len(t.shape) >= -len(axes)
         for t in (
@@ -212,13 +211,15 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         elif request.weights.appendix != appendix:  # Packed for another problem.
             nested, offsets = [_nested(each, engine, False) for each in forwards], [0] * len(nested)
 
+    parts, zeroes = [*zip(nested, offsets)], _starts_from_zeros(desc, nested)
+    if zeroes:
+        parts = [(pd, offset) for pd, offset in parts if pd.name != "constant"]
+
     def schedule() -> Schedule:
-        steps, parts = [], [*zip(nested, offsets)]
-        if _starts_from_zeros(desc, nested):
-            steps = zeroing_steps(desc.src, DST, engine)
-            parts = [(pd, offset) for pd, offset in parts if pd.name != "constant"]
+        steps = zeroing_steps(desc.src, DST, engine) if zeroes else []
         for pd, offset in parts:
             steps += pd.schedule.rebound({WEIGHTS.array: WEIGHTS.moved(offset)})
         return Schedule(steps, max((pd.schedule.shared_bytes for pd, _ in parts), default=0))
 
-    return Offer(desc, sum(pd.cycles for pd in nested), schedule=schedule, nested=tuple(nested))
+    cycles = sum(pd.cycles for pd, _ in parts) + zeroes * reorder_cycles(desc.src) / 2
+    return Offer(desc, cycles, schedule=schedule, nested=tuple(nested))

@@ -7,10 +7,13 @@ Under a padding mode the same copy has the padding written out, and `padded` doe
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nbdnn.conv import borders
 from nbdnn.conv.desc import ConvDesc
 from nbdnn.conv.forward import ZERO_POINTS, resolve_data
 from nbdnn.conv.nesting import CONVERTERS, inner_search, nested_steps
+from nbdnn.conv.problem import Problem
 from nbdnn.conv.reordered import readable
 from nbdnn.conv.words import dot_for, layout_for_words
 from nbdnn.dispatch.offer import Offer, Skip
@@ -19,6 +22,7 @@ from nbdnn.eltwise.mapping import Map
 from nbdnn.layouts.dtypes import is_float
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.reorder_plan import reorder_cycles
+from nbdnn.layouts.window import Axis
 from nbdnn.runtime.memory import Layout
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
 
@@ -54,6 +58,16 @@ def in_words(request: ConvDesc, engine: Engine) -> Offer:
     return _offer(desc, engine, {} if copy == src else {role: copy}, "width", "filter", "depthwise")
 
 
+def _without_skipped_inputs(problem: Problem, src: MemoryDesc) -> tuple[Problem, MemoryDesc]:
+    """A single tap reads only one input in each stride, so the others need no converting."""
+    axes = list(problem.axes)
+    for index, axis in enumerate(axes):
+        if axis.kernel == 1 < axis.stride and axis.pad == 0 and src.block_size(2 + index) == 1:
+            src = src.sliced(2 + index, slice(None, None, axis.stride))
+            axes[index] = Axis(src.shape[2 + index], axis.dst)
+    return replace(problem, axes=tuple(axes)), src
+
+
 def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclude: str) -> Offer:
     if "weights_zero_point" in desc.arguments:
         desc = desc.resolve()
@@ -62,7 +76,12 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
         raise Skip("has nothing to convert")
     operands = tuple(entry for entry in desc.operands if entry[0] not in ZERO_POINTS)
     problem, pads = desc.problem, desc.problem.padding_mode != "zeros"
-    inner = desc.replace(operands=operands)
+    inner, given = desc.replace(operands=operands), dict(desc.arguments)
+    if "src" in copies and not pads:
+        read, given["src"] = _without_skipped_inputs(problem, desc.src)
+        if read != problem:
+            inner, copy = inner.replace(problem=read), copies["src"]
+            copies["src"] = MemoryDesc(read.src_shape, copy.dtype, copy.tag)
     if pads:
         copies["src"] = borders.padded_copy(problem, readable(copies.get("src", desc.src)))
         inner = inner.replace(problem=borders.padded_problem(problem))
@@ -79,15 +98,12 @@ def _offer(desc: ConvDesc, engine: Engine, copies: dict[str, MemoryDesc], *exclu
                 else {}
             )
             image = borders.image_and_borders(problem, copy)[0] if pads and role == "src" else copy
-            conversion = Map(
-                desc.arguments[role], image, (Link("sub", (name,)),) * len(zero), "f32", zero
-            )
+            conversion = Map(given[role], image, (Link("sub", (name,)),) * len(zero), "f32", zero)
             steps += conversion.steps(desc.refs[role], places[role], desc.refs, shared, engine)
         if pads:
             steps += borders.extending_steps(problem, copies["src"], places["src"], engine)
         return Schedule(steps + nested_steps(desc, nested, places), shared.nbytes)
 
-    given = desc.arguments
     cycles = nested.cycles + sum(
         reorder_cycles(c.with_padding(), given[r]) for r, c in copies.items()
     )

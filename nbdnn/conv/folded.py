@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from nbdnn.conv import borders
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import check_no_attributes, resolve_data
+from nbdnn.conv.forward import check_elements, check_no_attributes, resolve_data
 from nbdnn.conv.nesting import inner_search, nested_steps
 from nbdnn.conv.reordered import readable
 from nbdnn.dispatch.offer import Offer, Skip
@@ -17,8 +17,9 @@ from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     desc = resolve_data(request)
     check_no_attributes(desc)
-    if desc.bias or 0 in (*desc.src.shape, *desc.dst.shape):
-        raise Skip("takes no bias, and needs elements in diff_src and diff_dst")
+    check_elements(desc)
+    if desc.bias:
+        raise Skip("takes no bias")
     problem, sums = desc.problem, desc.arithmetic.sums
     # Wide, so that results are narrowed only once, and integer folds cannot overflow.
     copy = borders.padded_copy(

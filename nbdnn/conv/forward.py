@@ -59,6 +59,11 @@ def check_no_attributes(desc: ConvDesc) -> None:
         raise Skip("takes no post-ops, scales or zero points")
 
 
+def check_elements(desc: ConvDesc) -> None:
+    if 0 in (*desc.src.shape, *desc.dst.shape):
+        raise Skip(f"needs elements in src and dst, got {desc.src.shape} and {desc.dst.shape}")
+
+
 def resolve_data(desc: ConvDesc) -> ConvDesc:
     """Give an open src or dst the other's layout, or else channels-last. Weights stay as asked."""
     if not any(tensor and tensor.is_any for tensor in (desc.src, desc.dst, desc.bias)):
@@ -211,9 +216,8 @@ def _view(request: ConvDesc) -> Forward:
         raise Skip("takes zero points of src and weights only from an implementation around it")
     desc = resolve_data(request)
     problem = desc.problem
+    check_elements(desc)
     for role, tensor in (("src", desc.src), ("dst", desc.dst)):
-        if 0 in tensor.shape:
-            raise Skip(f"needs elements in {role}, got shape {tensor.shape}")
         if [block.axis for block in tensor.blocks] not in ([], [1]):
             raise Skip(f"needs {role} plain or blocked once by channel, got {tensor.layout}")
 

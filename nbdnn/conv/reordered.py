@@ -15,6 +15,7 @@ from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 
 # Planes this small fill too few vectors along width to repay a group's upkeep.
 _MANY_GROUPS, _SMALL_PLANE = 16, 256
+_FEW_OUTPUTS, _MANY_TAPS = 8, 16
 _CYCLES_PER_ELEMENT = 1.1
 
 
@@ -53,6 +54,12 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         for role, t in tensors.items()
         if _is_awkward(t) or (wants_channels and _is_planar(t))
     }
+    # With few output channels, the direct kernel fills its lanes only from channels-last src.
+    folds = (
+        problem.oc <= _FEW_OUTPUTS < problem.ic and prod(problem.weights_shape[2:]) >= _MANY_TAPS
+    )
+    if desc.direction == "forward" and folds and _is_planar(desc.src):
+        awkward["src"] = desc.src
     if not awkward or 0 in (*desc.src.shape, *desc.dst.shape):
         raise Skip("has nothing to reorder")
     staged = desc.replace(**{role: tensor.with_layout("axb") for role, tensor in awkward.items()})

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import triton.language as tl
 
 from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import check_elements
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.gpu import views
 from nbdnn.gpu.direct_kernel import data_kernel, weights_kernel
@@ -83,7 +84,7 @@ def data_launch(forward: Forward, sums: str, unrolled: int) -> Launch:
 
 def _data_schedule(desc: ConvDesc, is_depthwise: bool) -> Schedule:
     schedule, (data, weights) = views.schedule_for(desc), views.factors_of(desc)
-    sums = _sum_type(desc, desc.problem.gemm(desc.direction).k)
+    sums = _sum_type(desc, views.longest_sum(desc))
     if is_depthwise and not data.is_planar:
         weights = staged(schedule, weights, sums, weights.desc.shape[2], 0, is_weights=True)
     for forward in views.forwards(desc, data, weights, sums):
@@ -119,9 +120,10 @@ def offer(is_depthwise: bool, desc: ConvDesc, engine: Engine) -> Offer:
     if is_depthwise:
         if problem.ic != problem.groups:
             raise Skip(f"needs 1 input channel in a group, got {problem.ic // problem.groups}")
-        if 0 in (*desc.src.shape, *desc.dst.shape):
-            raise Skip("needs elements in src and dst")
+        check_elements(desc)
         cycles = problem.operations() / 64 / gpu.processors  # Loads allow 32 products a cycle.
+        if desc.direction == "backward_data":  # Threads then read channels that lie apart.
+            cycles *= problem.oc // problem.groups
 
     def schedule() -> Schedule:
         if desc.direction == "backward_weights":

@@ -14,7 +14,7 @@ import triton.language as tl
 
 from nbdnn.conv.borders import padded_problem
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import check_no_attributes
+from nbdnn.conv.forward import DST, check_no_attributes
 from nbdnn.dispatch.offer import Implementation, Offer
 from nbdnn.gpu.indexing_kernel import finish, folded, load, unravel
 from nbdnn.gpu.program import Launch, Schedule, Size, offer_of
@@ -62,7 +62,7 @@ def folding_kernel(pointers: tl.tuple, plan: tl.tuple, index_type: tl.constexpr)
 
 def _add_folding(schedule: Schedule, desc: ConvDesc, copy: MemoryDesc) -> Schedule:
     problem, order, count = desc.problem, copy.tag.order, prod(desc.src.shape)
-    source, dst = Placed(2, copy), Placed(schedule.divert(2, desc.src), desc.src)
+    source, dst = Placed(DST.array, copy), Placed(schedule.divert(DST.array, desc.src), desc.src)
     choices = [1 + padded - size for padded, size in zip(copy.shape[2:], desc.src.shape[2:])]
     plan = FoldingPlan(
         source.view,

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import triton.language as tl
 
 from nbdnn.conv.desc import ConvDesc
+from nbdnn.conv.forward import check_elements
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.gpu import direct, tiles, views
 from nbdnn.gpu.engine import Gpu, gpu_of
@@ -182,15 +183,14 @@ def checked_split(desc: ConvDesc, gpu: Gpu) -> Split:
     sums, gemm = desc.arithmetic.sums, desc.problem.gemm(desc.direction)
     if sums not in ("f32", "s32"):
         raise Skip(f"sums in f32 or s32, and this needs {sums}")
-    if 0 in (*desc.src.shape, *desc.dst.shape):
-        raise Skip("needs elements in src and dst")
+    check_elements(desc)
     first, second = views.factors_of(desc)
     split = tiles.split_for(desc, (first.desc.dtype, second.desc.dtype))
     if desc.direction != "backward_weights" and sums == "f32":
         chunks = _MOST_CHUNKS if split.pieces == 1 else _MOST_LONG_CHUNKS
         most = chunks * tiles.tile_for(desc, gemm, split, gpu).chunk
-        if gemm.k > most:
-            raise Skip(f"needs at most {most} terms in a sum, got {gemm.k}")
+        if (terms := views.longest_sum(desc)) > most:
+            raise Skip(f"needs at most {most} terms in a sum, got {terms}")
     return split
 
 

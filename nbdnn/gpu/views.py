@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nbdnn.conv.backward_data import phases
 from nbdnn.conv.desc import ConvDesc
-from nbdnn.conv.forward import check_no_attributes, epilogue_of, grouped_weights
+from nbdnn.conv.forward import DST, SRC, WEIGHTS, check_no_attributes, epilogue_of, grouped_weights
 from nbdnn.dispatch.offer import Skip
 from nbdnn.eltwise.chain import OLD, Link
 from nbdnn.gpu import formulas
@@ -33,7 +33,7 @@ from nbdnn.gpu.records import (
 )
 from nbdnn.layouts.dtypes import product_type
 from nbdnn.layouts.memory_desc import MemoryDesc
-from nbdnn.layouts.window import Axis
+from nbdnn.layouts.window import Axis, ceil_div
 
 
 class Factor(NamedTuple):
@@ -89,6 +89,15 @@ def check(desc: ConvDesc) -> None:
         raise Skip("multiplies no integers of over 8 bits by integers on a GPU")
 
 
+def longest_sum(desc: ConvDesc) -> int:
+    """The terms of one result. In backward-data, a phase of the stride has only some taps."""
+    problem = desc.problem
+    if desc.direction != "backward_data":
+        return problem.gemm(desc.direction).k
+    taps = prod(ceil_div(axis.kernel, axis.dense_stride) for axis in problem.axes)
+    return problem.oc // problem.groups * taps
+
+
 def schedule_for(desc: ConvDesc) -> Schedule:
     reaches = (a.dst * a.stride + a.extent + 2 * a.src + abs(a.pad) for a in desc.problem.axes)
     return Schedule(desc.arguments.values(), max(reaches))
@@ -109,14 +118,16 @@ def factors_of(desc: ConvDesc) -> tuple[Factor, Factor]:
     first, _, third, *_ = desc.arguments.values()
     data = _grouped(first, groups)
     if desc.direction == "backward_weights":
-        return Factor(0, data), Factor(2, _grouped(third, groups))
+        return Factor(SRC.array, data), Factor(DST.array, _grouped(third, groups))
     weights = grouped_weights(desc)
     order = (1, 0, 2) if desc.direction == "forward" else (1, 2, 0)
     weights = weights.permute((*order, *range(3, len(weights.shape))))
     zero = tensors.get("src_zero_point")
     if zero and zero.desc.shape != (1,):
         zero = Placed(zero.slot, _grouped(zero.desc.along(1, 2), groups))
-    return Factor(0, data, zero), Factor(1, weights, tensors.get("weights_zero_point"))
+    return Factor(SRC.array, data, zero), Factor(
+        WEIGHTS.array, weights, tensors.get("weights_zero_point")
+    )
 
 
 def as_one_batch(desc: MemoryDesc, first_spatial: int, sizes: Sequence[int]) -> MemoryDesc | None:
@@ -162,7 +173,7 @@ def _parts(desc: ConvDesc) -> Iterator[list[tuple[slice, slice, Axis]]]:
 def forwards(desc: ConvDesc, data: Factor, weights: Factor, sums: str) -> Iterator[Forward]:
     """The request itself or, for backward-data, each phase of its stride."""
     epilogue, slots = epilogue_of(desc), {name: ref.array for name, ref in desc.refs.items()}
-    slots[OLD] = 2
+    slots[OLD] = DST.array
     if 0 in epilogue.dst.shape:
         return
     for part in _parts(desc):
@@ -200,7 +211,7 @@ def forward_of(
         geometry_of(data, weights.desc.shape[0], axes, mode),
         store_of(operands[OLD], *finishing, operands),
         is_empty,
-        Factor(2, _grouped(operands[OLD].desc, 1)).is_planar,
+        Factor(DST.array, _grouped(operands[OLD].desc, 1)).is_planar,
     )
 
 

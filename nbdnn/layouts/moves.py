@@ -2,8 +2,8 @@
 
 A move is called as `(src, dst, run, across)`, with the length of each of its loops. The `run` is
 innermost in dst. If it is contiguous in src too, rows are copied; if `across` is, the two are
-transposed, by cheaper shuffles where one of them is short; otherwise cells are gathered one by one.
-Any move may also convert the type.
+transposed, by cheaper shuffles where one of them is short. A run with short gaps in dst is
+scattered under a mask. Otherwise cells are gathered one by one. Any move may also convert the type.
 """
 
 from __future__ import annotations
@@ -18,7 +18,9 @@ from nbdnn.layouts.boxes import Loop
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.target import Target
 
-Kind = Literal["copy", "zero", "gather", "transpose", "interleave", "deinterleave", "spread"]
+Kind = Literal[
+    "copy", "zero", "gather", "transpose", "interleave", "deinterleave", "spread", "scatter"
+]
 
 MOST_TRANSPOSED_LANES = 16  # A larger square does not fit in registers.
 MOST_FIELDS = 8
@@ -63,6 +65,8 @@ class MoveSpec(Spec):
         runs, crossings = -(-run // self.lanes), -(-across // self.lanes)
         if self.kind == "transpose":
             return runs * crossings * self.lanes * 3.5
+        if self.kind == "scatter":
+            return across * (2 + runs * 2 * self.fields)
         if self.fields:
             return (crossings if self.kind == "interleave" else runs) * (3 + self.fields * 2)
         return across * (2 + (run if self.kind == "gather" else 1.5 * runs))
@@ -131,4 +135,8 @@ def choose_move(
             return MoveSpec("transpose", types, square)
     if run.dst == 1 and 1 < run.src <= min(most_fields, run.size - 2):
         return MoveSpec("deinterleave", types, square, run.src)
+    if run.src == 1 < run.dst <= min(most_fields, run.size) and target.has_masks(
+        types.dst.itemsize
+    ):
+        return MoveSpec("scatter", types, square, run.dst)
     return MoveSpec("gather", types, 1)

@@ -38,6 +38,11 @@ def spread(spec: MoveSpec, records: Tile) -> Tile:
     )
 
 
+@verb
+def repeated(spec: MoveSpec, vector: Tile) -> Tile:
+    return picked(vector, [index // spec.fields for index in range(spec.fields * spec.lanes)])
+
+
 def move_kernel(spec: MoveSpec) -> Entry:
     lanes, fields, streams = spec.lanes, spec.fields, spec.streams
     spare, record = spec.spare, fields + spec.spare
@@ -45,12 +50,14 @@ def move_kernel(spec: MoveSpec) -> Entry:
     square = Shape(spec.types.held, lanes, 1, lanes)
     planes = Shape(spec.types.held, fields, 1, lanes)
     records = Shape(spec.types.held, 1, fields, lanes)
+    spaced = Shape(spec.types.held, 1, fields, lanes, fields)
 
     def copy(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
         whole = run & -lanes
         src_pitch, dst_pitch = plan.across.src, plan.across.dst
         for _ in range(across):
             for i in range(0, whole, lanes):
+                tile.prefetch(src + i + 2 * src_pitch)  # Rows are too short for the CPU to follow.
                 tile.store(tile.load(vector, src + i), dst + i)
             if whole < run:
                 tile.store(
@@ -135,7 +142,20 @@ def move_kernel(spec: MoveSpec) -> Entry:
                     block = deinterleave(tile.load(records, rows + i * fields, count))
                     tile.store(block, targets, run - i, together)
 
+    def scattering(plan: MovePlan, src: Pointer, dst: Pointer, run: int, across: int) -> None:
+        whole, every = run & -lanes, tile.spaced_mask(spaced, lanes * fields)
+        last = tile.spaced_mask(spaced, (run - whole) * fields)
+        for _ in range(across):
+            for i in range(0, whole, lanes):
+                tile.store(repeated(spec, tile.load(vector, src + i)), dst + i * fields, every)
+            if whole < run:
+                rest = tile.load(vector, src + whole, run - whole)
+                tile.store(repeated(spec, rest), dst + whole * fields, last)
+            src += plan.across.src
+            dst += plan.across.dst
+
     moves = {
+        "scatter": scattering,
         "copy": copy,
         "zero": zero,
         "gather": gather,

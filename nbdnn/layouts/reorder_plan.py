@@ -34,7 +34,7 @@ _CELL_SPAN = 64
 LEAST_STREAMED_BYTES = 16 << 20
 _PAGE_BYTES = 4096
 _ITEM_BYTES = 64 << 10
-_BYTES_PER_CYCLE = 8
+_BYTES_PER_CYCLE, _CACHED_BYTES = 8, 4 << 20  # The bytes past those take twice as long.
 _ONCE, _ONE_ELEMENT = Loop(1, 0, 0), Loop(1, 1, 1)
 
 
@@ -68,7 +68,8 @@ class ReorderPlan(NamedTuple):
 def reorder_cycles(desc: MemoryDesc, other: MemoryDesc | None = None) -> float:
     """Of a copy between the two, whose shuffles take as long for narrow elements as for words."""
     transposes = other is not None and _run_axis(desc) != _run_axis(other)
-    return prod(desc.shape) * max(desc.numpy_dtype.itemsize, 4 * transposes) / _BYTES_PER_CYCLE
+    nbytes = prod(desc.shape) * max(desc.numpy_dtype.itemsize, 4 * transposes)
+    return (nbytes + max(0, nbytes - _CACHED_BYTES)) / _BYTES_PER_CYCLE
 
 
 def _run_axis(desc: MemoryDesc) -> int | None:

@@ -134,6 +134,20 @@ def lane_mask(shape: Shape, start: Scalar, stop: Scalar) -> Tile:
     return Tile(Shape(MASK, 1, shape.vectors, shape.lanes), masks)
 
 
+@verb
+def spaced_mask(shape: Shape, stop: Scalar) -> Tile:
+    """The first of every `shape.fold` elements of a row, up to `stop`."""
+    firsts = [int(element % shape.fold == 0) for element in range(shape.width)]
+    masks = [
+        builder().and_(
+            constant_vector(ir.IntType(1), tuple(firsts[v * shape.lanes :][: shape.lanes])),
+            _emit_mask(shape, v, stop),
+        )
+        for v in range(shape.vectors)
+    ]
+    return Tile(Shape(MASK, 1, shape.vectors, shape.lanes), masks)
+
+
 def _emit_addresses(shape: Shape, row: Pointer, vector: int, step: Scalar) -> ir.Value:
     lanes = ir.VectorType(I64, shape.lanes)
     positions = lanes([vector * shape.lanes + lane for lane in range(shape.lanes)])

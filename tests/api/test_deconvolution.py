@@ -130,7 +130,7 @@ def test_a_stored_pickle_loads():
 def test_a_long_kernel_at_a_long_stride_multiplies_no_inserted_zeros():
     src, weights = random(1, 1026, 224), random(1026, 1, 1024)
     found = nbdnn.explain(nbdnn.deconvolution, src, weights, stride=256)
-    assert found.implementation.startswith("phases(")
+    assert "phases(" in found.implementation
     assert found.accepted[found.implementation] < 2 * 224 * weights.size  # a cycle for each flop
     expected = deconvolve(src, weights, None, (223 * 256 + 1024,), stride=256)
     assert_close(nbdnn.deconvolution(src, weights, stride=256), expected)

@@ -2,13 +2,20 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import nbdnn
 from nbdnn.dispatch.registry import search
 from nbdnn.runtime.program import current_engine
-from tests.support.backward_cases import CASES, DataCase, WeightsCase, has_fallback
+from tests.support.backward_cases import (
+    CASES,
+    DataCase,
+    NarrowWeightsCase,
+    WeightsCase,
+    has_fallback,
+)
 from tests.support.cases import Shape
 from tests.support.grid import LAYOUTS, SHAPES
 from tests.support.guards import SIDES
@@ -86,7 +93,7 @@ def test_the_default_run_reaches_every_implementation(direction):
         found = search(CASES[direction](SHAPES[shape], LAYOUTS[layout]).desc, current_engine())
         reached |= {pd.name for pd in found.accepted}
         listed |= {name for name, _ in found.skipped}
-    assert listed - {"widened", "in_words"} <= reached  # Those two need narrow types.
+    assert listed - {"widened", "in_words", "paired"} <= reached  # Those need narrow types.
 
 
 @pytest.mark.slow
@@ -135,3 +142,28 @@ def test_a_layer_that_winograd_takes(direction):
     case = CASES[direction](SHAPES["3x3_tails"])
     assert any("winograd" in pd.full_name for pd in case.offers()) or direction == "data"
     check(case)
+
+
+HALVED = {
+    "batch": Shape(17, 19, (7, 9), (3, 3), 1, mb=2),
+    "rows": Shape(5, 33, (13, 9), (3, 3), (0, 1), stride=2, mb=3),
+    "columns": Shape(4, 8, (5, 14), (3, 3), (1, 0), dilation=(1, 2), groups=3),
+    "skipped_inputs": Shape(9, 2, (15, 22), (1, 1), stride=(4, 3)),
+}
+
+
+@pytest.mark.parametrize("layout", ["nxc", "ncx"])
+@pytest.mark.parametrize("shape", HALVED)
+def test_the_weights_gradient_of_bfloat16_data(shape, layout):
+    case = NarrowWeightsCase(HALVED[shape], LAYOUTS[layout])
+    names = {pd.name for pd in case.offers()}
+    assert ("paired" in names) == bool(nbdnn.current_target().dot("bf16"))
+    check(case)
+
+
+@pytest.mark.emulated
+def test_bfloat16_pairs_keep_an_infinity_to_its_own_sums():
+    case = NarrowWeightsCase(HALVED["batch"])
+    case.diff_dst[0, 3, 0, 0] = float("inf")
+    for pd in case.offers():
+        assert_array_equal(np.isfinite(case.run(pd)[0]), np.isfinite(case.expected[0]), pd.name)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 import nbdnn
-from tests.support.backward_cases import DataCase, WeightsCase
+from tests.support.backward_cases import DataCase, NarrowWeightsCase, WeightsCase
 from tests.support.cases import Case, Shape
 
 BATCH, BATCHES = 100, 200
@@ -53,7 +53,7 @@ def check_one(seed):
         "weights": rng.choice(("any", "abx", "axb")),
         "bias": rng.random() < 0.7,
     }
-    kind = rng.choice((Case, Case, DataCase, WeightsCase))
+    kind = rng.choice((Case, Case, DataCase, WeightsCase) * 3 + (NarrowWeightsCase,))
     if kind is Case:
         options |= {"post_ops": rng.choice(POST_OPS), "flip": rng.random() < 0.2}
     targets = nbdnn.available_targets()

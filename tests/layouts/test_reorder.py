@@ -42,6 +42,24 @@ def test_tensors_large_enough_to_stream(tags):
     check((1, 64, 256, 256), *tags)
 
 
+@pytest.mark.parametrize("channels", [1, 9, 13, 35])
+@pytest.mark.parametrize("src_tag", ["abx", "axb"])
+def test_channels_are_padded_to_a_word(channels, src_tag):
+    check((2, channels, 5, 7), src_tag, f"axB{channels + -channels % 4}b", "uint8")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "float32", "float64"])
+@pytest.mark.parametrize("step", [2, 3, 7])
+@pytest.mark.emulated
+def test_gaps_in_out_are_left_alone(step, dtype):
+    src = np.arange(1, 112, dtype=dtype).reshape(3, 37)
+    expected = np.full((3, 36 * step + 1), 200, dtype)
+    whole = guarded(expected.ravel(), "end").reshape(expected.shape)
+    expected[:, ::step] = src
+    reorder(src, out=whole[:, ::step])
+    assert np.array_equal(whole, expected)
+
+
 def test_streaming_to_an_unaligned_array():
     src = random(1, 64, 256, 256)
     out = np.empty(src.size + 1, src.dtype)[1:].reshape(1, 256, 256, 64).transpose(0, 3, 1, 2)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import nbdnn
 from nbdnn import MemoryDesc, Tensor
@@ -119,6 +120,28 @@ class WeightsCase(_Backward):
         return backward_oracle.backward_weights(
             src, diff_dst, weights.shape, dtype=self.oracle_dtype, **self.shape.window
         )
+
+
+class NarrowWeightsCase(WeightsCase):
+    """src and diff_dst are bfloat16, and the gradients keep `dtype`."""
+
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.src, self.diff_dst = (
+            each.astype(bfloat16).astype(self.dtype) for each in (self.src, self.diff_dst)
+        )
+
+    @cached_property
+    def desc(self):
+        wide, (left, right) = super().desc, padding_pairs(self.shape).T.tolist()
+        window = self.shape.window
+        del window["padding"], window["groups"]
+        src, dst = wide.src.with_type("bf16"), wide.dst.with_type("bf16")
+        tensors = src, wide.weights, dst, wide.bias
+        return nbdnn.ConvDesc(self.direction, *tensors, padding_l=left, padding_r=right, **window)
+
+    def _input(self, role, desc):
+        return super()._input(role, desc).astype(bfloat16)
 
 
 CASES = {"data": DataCase, "weights": WeightsCase}

@@ -39,7 +39,7 @@ from nbdnn.layouts.window import Axis, ceil_div, round_up
 from nbdnn.runtime.memory import LINE_BYTES, Layout
 from nbdnn.runtime.program import Engine, Schedule
 from nbdnn.runtime.spec import Call, Spec
-from nbdnn.simd.target import Target
+from nbdnn.simd.target import Dot, Target
 
 _SUMS_SHARE_OF_L2 = 0.3
 _MOST_IC = 256
@@ -96,18 +96,19 @@ class DirectGradientSpec(Spec):
     sums_dtype: np.dtype
 
 
-def _panels(view: Forward, target: Target) -> Panels:
+def _panels(view: Forward, target: Target, dot: Dot | None) -> Panels:
     itemsize = view.dtype.itemsize
-    granule = max(2, narrowed(target.lanes(itemsize), view.oc))
-    acc = product.choose_tile(target, view.dtype, view.oc, granule, False)
+    granule = max(4 if dot else 2, narrowed(target.lanes(itemsize), view.oc))
+    acc = product.choose_tile(target, view.dtype, view.oc, granule, False, dot)
     room = int(target.l2_bytes * _SUMS_SHARE_OF_L2) // (view.taps * acc.columns * itemsize)
     chunk_ic = ceil_div(view.ic, ceil_div(view.ic, max(acc.rows, min(room, _MOST_IC))))
     return make_panels(view, acc, chunk_ic, chunk_ic)
 
 
-def offer(padded: bool, request: ConvDesc, engine: Engine) -> Offer:
+def offer(padded: bool, request: ConvDesc, engine: Engine, dot: Dot | None = None) -> Offer:
+    """With a `dot`, each element of the data is a word of narrow ones."""
     view = gradient_view(request, "direct")
-    panels = _panels(view, engine.target)
+    panels = _panels(view, engine.target, dot)
     acc, units = panels.acc, view.groups * panels.per_group * panels.chunks
     rows, taps, staging = (
         panels.chunk_ic,
@@ -134,7 +135,7 @@ def offer(padded: bool, request: ConvDesc, engine: Engine) -> Offer:
         direct_gradient_line=2 * panels.layout.nbytes / LINE_BYTES,
         direct_gradient_far_line=far_lines(view.data_bytes, engine.target),
     )
-    return Offer(view.desc, cycles, schedule=partial(schedule, view, engine, cycles, padded))
+    return Offer(view.desc, cycles, schedule=partial(schedule, view, engine, cycles, padded, dot))
 
 
 def _grid(view: Forward, padded: bool) -> Grid:
@@ -157,9 +158,11 @@ def _sweep(tensor: MemoryDesc, strides: Addressing, steps: float, boxes: int) ->
     return Sweep(tensor.nbytes // boxes, min(LINE_BYTES, ceil(1.1 * tensor.nbytes / steps)))
 
 
-def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False) -> Schedule:
+def schedule(
+    view: Forward, engine: Engine, cycles: float, padded: bool = False, dot: Dot | None = None
+) -> Schedule:
     target, itemsize, grid = engine.target, view.dtype.itemsize, _grid(view, padded)
-    panels = _panels(view, target)
+    panels = _panels(view, target, dot)
     acc, unit_count = panels.acc, view.groups * panels.per_group * panels.chunks
     # Small weights go all together, so that the data is read once, and from end to end.
     together = panels.layout.nbytes <= 2 * target.l2_bytes * _SUMS_SHARE_OF_L2
@@ -167,7 +170,7 @@ def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False)
     splits = split_count(view.pixels / SPLIT_PIXELS, panels.layout, parts, grid.boxes, wanted + 1)
     boxes, units = Cut(grid.boxes, splits), unit_spans(unit_count, parts, splits, engine.threads)
     sums_dtype = product.sums_dtype(view.dtype, boxes.longest)
-    partials = Partials(view, engine, panels.layout, sums_dtype, boxes.parts)
+    partials = Partials(view, engine, panels.layout, sums_dtype, boxes.parts, dot)
 
     row = grid.w.longest * acc.columns
     plane = grid.h.longest * row
@@ -195,7 +198,7 @@ def schedule(view: Forward, engine: Engine, cycles: float, padded: bool = False)
         mirrored(view), target, Spatial(1, 1, 1), staged, channels, grid.w.longest
     )
     plan = DirectGradientPlan(
-        product.make_product(ProductSpec(acc, sums_dtype), product_plan),
+        product.make_product(ProductSpec(acc, sums_dtype, dot=dot), product_plan),
         *view.axes,
         src=view.src,
         ic=view.ic,

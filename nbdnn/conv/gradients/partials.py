@@ -29,6 +29,7 @@ from nbdnn.runtime.memory import LINE_BYTES, Layout, private_pitch
 from nbdnn.runtime.program import SHARED, Engine, Ref, Schedule, Step
 from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
+from nbdnn.simd.target import Dot
 
 WIDE = np.dtype(np.float64)
 ITEM_SIZE = 4096
@@ -94,6 +95,7 @@ class BiasSpec(Spec):
     line: Shape
     along_channels: bool
     gathers: bool
+    dot: Dot | None  # if each element is a word of two
 
 
 class Splits(NamedTuple):
@@ -130,6 +132,7 @@ class Partials:
     layout: MemoryDesc
     dtype: np.dtype
     splits: int
+    dot: Dot | None = None
 
     @property
     def _size(self) -> int:
@@ -150,7 +153,10 @@ class Partials:
         along_channels = dst.contiguous == "channels"
         vectors = min(4, ceil_div(min(view.groups * view.oc, dst.block), self._vector.lanes))
         spec = BiasSpec(
-            replace(self._vector, vectors=vectors), along_channels, dst.contiguous == "nothing"
+            replace(self._vector, vectors=vectors),
+            along_channels,
+            dst.contiguous == "nothing",
+            self.dot,
         )
         call = Call(spec, BiasPlan(dst)) if has_bias else NO_CALL
         return Splits(self._size, has_bias, round_up(view.groups * view.oc, LINE_BYTES), call)

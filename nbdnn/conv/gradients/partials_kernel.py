@@ -17,15 +17,18 @@ from nbdnn.conv.gradients.partials import (
     TotalSpec,
 )
 from nbdnn.conv.parts.boxes_kernel import Box, Range
+from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.runtime.frontend import Entry, njit
 from nbdnn.runtime.record_types import WORDS, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, least
 from nbdnn.simd.magnitude import highest, raise_peak
 from nbdnn.simd.shuffle import unfold
-from nbdnn.simd.values import WORD, Pointer
+from nbdnn.simd.values import WORD, Pointer, Tile
+from nbdnn.simd.verb import verb
 
 PIECE_TERMS = 64
+_TWO_ONES = float(np.ones(2, numpy_type("bf16")).view(np.float32)[0])
 
 
 @njit
@@ -35,6 +38,13 @@ def start_bias(splits: Splits, sums: Pointer, split: int, channels: Range) -> An
     for channel in range(channels[0], channels[1]):
         view(WORDS, sums, 0)[channel] = 0
     return sums
+
+
+@verb
+def added(spec: BiasSpec, total: Tile, values: Tile) -> Tile:
+    if not spec.dot:
+        return total + values
+    return tile.dot_add(spec.dot, values, Tile.full(values.shape, _TWO_ONES), total)
 
 
 def bias_kernel(spec: BiasSpec) -> Entry:
@@ -63,7 +73,8 @@ def bias_kernel(spec: BiasSpec) -> Entry:
                     for h in range(h0, h1):
                         row = first + n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
                         for w in range(w0, w1):
-                            piece, terms = piece + tile.load(line, row + w * step, mask), terms + 1
+                            piece = added(spec, piece, tile.load(line, row + w * step, mask))
+                            terms += 1
                             if terms == PIECE_TERMS:
                                 total, piece, terms = (
                                     total + tile.convert(piece, wide),

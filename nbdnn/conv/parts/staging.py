@@ -46,7 +46,8 @@ def choose_row_move(
     types: Types, target: Target, channels: Loop, pixels: Loop, all_channels: bool
 ) -> tuple[MoveSpec, Loop, Loop]:
     """The move for at most these loops, or just `all_channels`, and the two in its order."""
-    along_pixels = channels.size == 1 or (pixels.dst == 1 and channels.dst != 1)
+    is_planar = (pixels.dst == 1 and channels.dst != 1) or 1 < pixels.dst < channels.dst
+    along_pixels = channels.size == 1 or is_planar
     run, across = (pixels, channels) if along_pixels else (channels, pixels)
     return choose_move(run, across, types, target, all_channels), run, across
 
