@@ -125,6 +125,11 @@ def prefetch_ahead(line: Shape, place: Pointer) -> None:
         tile.prefetch(place + (first + _LEAD_BYTES) // size)
 
 
+@verb
+def if_masked(spec: GatherSpec, count: Scalar) -> Scalar | None:
+    return count if spec.masked else None
+
+
 def gather_kernel(spec: GatherSpec) -> Entry:
     line, epilogue, span, width = spec.line, spec.epilogue, _SPANS[spec.algorithm], spec.line.width
     is_max, is_avg, is_linear = (spec.algorithm == name for name in ("max", "avg", "linear"))
@@ -133,22 +138,23 @@ def gather_kernel(spec: GatherSpec) -> Entry:
     @njit
     def pixel(plan: SamplingPlan, src: Pointer, d: Span, h: Span, w: Span, count: int) -> Tile:
         if is_nearest:
-            return tile.load(line, src, count)
-        acc = lowest(line) if is_max else tile.zeros(line)
+            return tile.load(line, src, if_masked(spec, count))
+        acc, step = lowest(line) if is_max else tile.zeros(line), plan.w.dilation * plan.read.w
         for kd in range(d[1]):
             for kh in range(h[1]):
                 place = src + offset(plan.read, kd * plan.d.dilation, kh * plan.h.dilation, 0)
+                if is_linear:
+                    share = weight(d, kd) * weight(h, kh)
+                    value = tile.load(line, place, if_masked(spec, count))
+                    acc = tile.multiply_add(value, share * weight(w, 0), acc)
+                    if w[1] > 1:
+                        value = tile.load(line, place + step, if_masked(spec, count))
+                        acc = tile.multiply_add(value, share * weight(w, 1), acc)
+                    continue
                 for kw in range(w[1]):
-                    value = tile.load(line, place + kw * plan.w.dilation * plan.read.w, count)
-                    if not is_linear:
-                        prefetch_ahead(line, place + kw * plan.w.dilation * plan.read.w)
-                    if is_max:
-                        acc = maximum(acc, value)
-                    elif is_linear:
-                        share = weight(d, kd) * weight(h, kh) * weight(w, kw)
-                        acc = tile.multiply_add(value, share, acc)
-                    else:
-                        acc += value
+                    value = tile.load(line, place + kw * step, if_masked(spec, count))
+                    prefetch_ahead(line, place + kw * step)
+                    acc = maximum(acc, value) if is_max else acc + value
         return divided(acc, d[2] * h[2] * w[2]) if is_avg else acc
 
     @njit
@@ -169,9 +175,9 @@ def gather_kernel(spec: GatherSpec) -> Entry:
                     source = src + offset(plan.read, d[0], h[0], w[0])
                     target = dst + offset(plan.written, od, oh, ow)
                     for c in range(0, channels, width):
-                        count = channels - c
-                        values = pixel(plan, source + c, d, h, w, count)
-                        store_channel_lanes(epilogue, table, first + c, values, target + c, count)
+                        values, place = pixel(plan, source + c, d, h, w, channels - c), target + c
+                        count = if_masked(spec, channels - c)
+                        store_channel_lanes(epilogue, table, first + c, values, place, count)
 
     return Entry(gather, (SamplingPlan, int, WORD, spec.src, epilogue.dst, WORD, WORD))
 

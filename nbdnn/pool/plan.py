@@ -69,6 +69,7 @@ class GatherSpec(Spec):
     factory = "nbdnn.pool.kernel:gather_kernel"
     algorithm: str
     line: Shape
+    masked: bool
     src: np.dtype
     epilogue: EpilogueSpec
 
@@ -101,7 +102,7 @@ def _staged(desc: SamplingDesc) -> dict[str, MemoryDesc]:
     return tensors
 
 
-def _working_type(desc: SamplingDesc) -> str:
+def sampling_type(desc: SamplingDesc) -> str:
     (_, read), (role, written), *others = desc.tensors
     selects = role == "dst" and desc.algorithm in SELECTING
     plain = read.dtype == written.dtype and not desc.attributes.post_ops
@@ -136,7 +137,7 @@ def _bands(axes: tuple[Taps, ...], block: int, backward: bool) -> list[Band]:
 
 def _cycles(desc: SamplingDesc, engine: Engine) -> float:
     read = desc.tensors[0][1]
-    lanes = engine.target.lanes(itemsize(_working_type(desc)))
+    lanes = engine.target.lanes(itemsize(sampling_type(desc)))
     taps = read.shape[0] * prod(axis.dst * min(axis.kernel, axis.src + 1) for axis in desc.axes)
     return taps * ceil_div(read.shape[1], lanes) * _CYCLES_PER_VECTOR
 
@@ -159,7 +160,7 @@ def _schedule_at_once(desc: SamplingDesc, engine: Engine) -> Schedule:
     read, written, data = [*tensors.values(), tensors[result]][:3]
     batch, channels = read.shape[:2]
     block = _channel_block(read) or min(channels, _MOST_CHANNELS)
-    axes, working = (Taps(), Taps(), *desc.axes)[-3:], _working_type(desc)
+    axes, working = (Taps(), Taps(), *desc.axes)[-3:], sampling_type(desc)
     bands = _bands(axes, block, result == "diff_src")
     (d, h, w), strides = axes, (_strides(each, block) for each in (read, written, data))
     plan = SamplingPlan(channels, block, ceil_div(channels, block), d, h, w, bands, *strides)
@@ -176,7 +177,8 @@ def _schedule_at_once(desc: SamplingDesc, engine: Engine) -> Schedule:
         links = tuple(post_op_links(desc.attributes.post_ops))
         epilogue = Epilogue(links, working, written, desc.arguments)
         table, copies = epilogue.table(refs[result], refs, shared, engine)
-        spec = GatherSpec(algorithm, line, read.numpy_dtype, epilogue.spec)
+        masked = bool(channels % line.width or block % line.width)
+        spec = GatherSpec(algorithm, line, masked, read.numpy_dtype, epilogue.spec)
         before, pointers = before + copies, with_table(pointers, table)
     items = batch * plan.blocks * prod(band.parts for band in bands)
     step = Step(Call(spec, plan), items, engine.threads_for(_cycles(desc, engine)), 0, pointers)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 import hashlib
 import itertools
 import logging  # noqa: F401  (for the order of the fork hooks below)
@@ -94,9 +95,15 @@ def _check_source(module: str) -> None:
 
 def _compile(spec: Spec, target: Target, name: str) -> bytes:
     _check_source(spec.factory.partition(":")[0])
-    from nbdnn.runtime.backend import object_code
+    collects = gc.isenabled()
+    gc.disable()  # The compiler's many small objects would set it off, for a tenth of the time.
+    try:
+        from nbdnn.runtime.backend import object_code
 
-    return object_code(spec, target, name)
+        return object_code(spec, target, name)
+    finally:
+        if collects:
+            gc.enable()
 
 
 @functools.cache

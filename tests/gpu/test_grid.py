@@ -42,6 +42,13 @@ LARGE = {
 }
 
 
+def test_a_strided_gradient_counts_the_terms_of_one_phase():
+    diff_dst, weights = (on_device(oracle.random(*s)) for s in ((1, 384, 2, 2), (384, 3, 16, 16)))
+    function = nbdnn.convolution_backward_data
+    found = nbdnn.explain(function, diff_dst, weights, (1, 3, 32, 32), stride=16)
+    assert found.implementation != "generic"
+
+
 def _cases():
     for name, shape in (SHAPES | LARGE).items():
         yield (small if name in SHAPES else pytest.param)(shape, "float32", True, id=name)

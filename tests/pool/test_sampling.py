@@ -278,3 +278,17 @@ def test_a_large_batch_goes_through_its_copies_in_parts():
     np.testing.assert_allclose(found, expected + other, atol=1e-6)
     np.testing.assert_array_equal(nbdnn.pooling_backward(other, src, "max", 2), gradient(other))
     assert nbdnn.explain(nbdnn.pooling, src, "max", 2).search.best.scratch_bytes < src.nbytes
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("shape", [(2, 19, 7, 7), (1, 3, 32), (3, 700, 2, 3, 5)])
+def test_global_means_of_planes(target, shape):
+    src, residual = random(shape), random((*shape[:2], *[1] * (len(shape) - 2)), seed=1)
+    expected = src.mean(tuple(range(2, src.ndim)), float, keepdims=True) + residual
+    keywords = {"post_ops": [nbdnn.post.Binary("add")], "operands": [residual]}
+    found = nbdnn.explain(nbdnn.pooling, src, "avg", "global", **keywords)
+    assert "plane_means" in found.accepted
+    for side in SIDES:
+        out = guarded(residual * np.nan, side)
+        nbdnn.pooling(guarded(src, side, False), "avg", "global", out=out, **keywords)
+        np.testing.assert_allclose(out, expected, atol=1e-6)
