@@ -5,7 +5,7 @@
 The inputs at one remainder of the stride, a phase, are reached by evenly spaced taps only. So each
 phase is a stride-1 convolution of diff_dst with those taps flipped and oc and ic exchanged, which
 multiplies no inserted zeros. All of that is done to descriptors; no data moves but in packing.
-It loses on channels-first data with a stride along w, where no phase has contiguous rows.
+On channels-first data with a stride along w no phase has contiguous rows, which costs a scatter.
 """
 
 from __future__ import annotations

@@ -29,6 +29,7 @@ from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.target import Target
 
 _TRANSPOSED_SPAN = 256
+_LONG_SPAN, _LONG_SPAN_BYTES = 1024, 8 << 20  # for each thread; memory repays longer runs
 _CELL_SPAN = 64
 # A result this large would not stay in cache, so it is written without being read first.
 LEAST_STREAMED_BYTES = 16 << 20
@@ -119,7 +120,7 @@ def _step(
 ) -> Step:
     """`given` is the move, or the kind of move that zeroes, if that is not left to choose."""
     box, types = (box, types) if given else _in_wider_words(box, types)
-    plan = _plan_box(box, given, types, engine.target)
+    plan = _plan_box(box, given, types, engine)
     nbytes = prod(loop.size for loop in box.loops) * types.held.itemsize
     items = ceil_div(plan.patches, plan.patches_per_item)
     refs = [src_ref.moved(box.src * plan.src_itemsize), dst_ref.moved(box.dst * plan.dst_itemsize)]
@@ -170,15 +171,16 @@ def _choose(
     return choose_move(run, across, types, target), [run, across, *outer]
 
 
-def _plan_box(box: Box, given: MoveSpec | None, types: Types, target: Target) -> ReorderPlan:
-    move, (run, across, *outer) = _choose(box, given, types, target)
+def _plan_box(box: Box, given: MoveSpec | None, types: Types, engine: Engine) -> ReorderPlan:
+    move, (run, across, *outer) = _choose(box, given, types, engine.target)
     cell = move.lanes if move.kind == "gather" else 1
     item_size = _ITEM_BYTES // (types.held.itemsize * cell)
     tables = []
     if move.kind == "transpose":
         runs, crossings = _extended([run], [across], outer)
-        run_span = _span(runs, _TRANSPOSED_SPAN, move.lanes)
-        across_span = _span(crossings, _TRANSPOSED_SPAN, move.lanes)
+        nbytes = prod(loop.size for loop in box.loops) * types.held.itemsize
+        span = _LONG_SPAN if nbytes > _LONG_SPAN_BYTES * engine.threads else _TRANSPOSED_SPAN
+        run_span, across_span = (_span(loops, span, move.lanes) for loops in (runs, crossings))
         if len(runs) + len(crossings) > 2:
             tables = [
                 _offsets([(loop.size, loop.src) for loop in runs], run_span.patch),

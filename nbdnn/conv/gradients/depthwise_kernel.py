@@ -1,164 +1,188 @@
-"""The kernel of `depthwise.py`. An item is one split and a span of units."""
+"""The kernels of `depthwise.py`. An item is one split and a span of units."""
 
 from __future__ import annotations
 
+import operator
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
-from nbdnn.conv.gradients.depthwise import DepthwiseGradientPlan, DepthwiseGradientSpec, Output
+from nbdnn.conv.gradients.depthwise import BoxesPlan, BoxesSpec, SlideSpec
 from nbdnn.conv.gradients.partials import WIDE
 from nbdnn.conv.gradients.partials_kernel import start_bias
-from nbdnn.conv.parts.boxes_kernel import Box, locate, take_part
+from nbdnn.conv.parts.boxes_kernel import Box, Range, take_part
+from nbdnn.conv.parts.staging_kernel import clear
+from nbdnn.conv.sliding.depthwise import DepthwisePlan
+from nbdnn.conv.sliding.line_kernel import UNBOUNDED, Strided, emit_columns, sweep_entry
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.memory import LINE_BYTES
-from nbdnn.runtime.record_types import WORDS, Table, view
+from nbdnn.runtime.record_types import WORDS, view
 from nbdnn.simd import tile
-from nbdnn.simd.index import emit_has_bit, least, pinned
-from nbdnn.simd.shape import Shape
-from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
+from nbdnn.simd.index import bit_range, divide, in_range
+from nbdnn.simd.values import WORD, Pointer, Scalar, Tile, emit_less
 from nbdnn.simd.verb import verb
 
-OUTPUTS = Table(Output)
+
+def _emit_if_live(acc: Tile, row: int, output: int, live: Scalar, left: Tile, right: Any) -> Tile:
+    """acc[row] += left · right. Each variant of the kernel knows `live`, so no test remains."""
+    rows = [acc.one_row(each) for each in range(acc.shape.rows)]
+    emit_sum = partial(tile.multiply_add, left, right, rows[row])
+    rows[row] = tile.update_if(emit_less(output, live), rows[row], emit_sum)
+    return Tile.of_rows(acc.shape, [each.registers for each in rows])
 
 
-@njit
-def list_outputs(plan: DepthwiseGradientPlan, box: Box, taps: Any, rows: int, scratch: Any) -> int:
-    """Each output of a box, with a bit for each of `rows` taps that is in range."""
-    (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
-    outputs, columns = view(OUTPUTS, scratch, 0), view(WORDS, scratch, plan.columns)
-    for w in range(w0, w1):
-        bits = 0
-        for row in range(rows):
-            bits |= (0 <= w * plan.w.stride + taps[row].w < plan.w.src) << row
-        columns[w - w0] = bits
-    count, src_w, dst_w = 0, plan.w.stride * plan.src.w, plan.dst.w
-    for n in range(n0, n1):
-        for d in range(d0, d1):
-            for h in range(h0, h1):
-                first_d, first_h, bits = d * plan.d.stride, h * plan.h.stride, 0
-                for row in range(rows):
-                    inside = 0 <= first_d + taps[row].d < plan.d.src
-                    bits |= (inside & (0 <= first_h + taps[row].h < plan.h.src)) << row
-                src = n * plan.src.n + first_d * plan.src.d + first_h * plan.src.h
-                dst = n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
-                for w in range(w0, w1):
-                    outputs[count] = (src + w * src_w, dst + w * dst_w, bits & columns[w - w0])
-                    count += 1
-    return count
+def _emit_totals(acc: Tile, ways: int, sums: Pointer) -> None:
+    for index in range(acc.shape.rows // ways):
+        total = reduce(operator.add, map(acc.one_row, range(index * ways, (index + 1) * ways)))
+        place = sums + index * total.shape.width
+        tile.store(total + tile.load(total.shape, place), place)
+
+
+def _slide(spec: SlideSpec, taps: int) -> Any:
+    vector, ways = replace(spec.line.acc, rows=1), spec.ways
+
+    @verb
+    def slide(gradients: Tile, inputs: Strided, valid: Scalar, sums: Pointer, context: Any) -> None:
+        """Add to the sums of one stretch of taps."""
+        mask, live, next_row = context
+
+        def emit_column(acc: Tile, place: Pointer, uses: dict[int, int]) -> Tile:
+            if spec.prefetches:
+                tile.prefetch(place + next_row)
+            value = tile.load(vector, place, mask if spec.masked else None)
+            for output, tap in uses.items():
+                row, gradient = tap * ways + output % ways, gradients.one_row(output)
+                acc = _emit_if_live(acc, row, output, live, value, gradient)
+            return acc
+
+        if taps:
+            zeros = tile.zeros(replace(vector, rows=taps * ways))
+            _emit_totals(
+                emit_columns(spec.line, taps, zeros, inputs, valid, emit_column), ways, sums
+            )
+
+    return slide
 
 
 @verb
-def tap_offsets(spec: DepthwiseGradientSpec, taps: Pointer) -> list[Scalar]:
-    return [taps[row] for row in range(spec.acc.rows)]
+def load_line(spec: SlideSpec, outputs: Strided, context: Any, bias: Pointer, lead: Scalar) -> Tile:
+    """A line of diff_dst, which also goes to the bias's sums."""
+    shape, (mask, live, _) = spec.line.acc, context
+    places = tile.strided(shape, *outputs, live)
+    gradients = tile.load(shape, places, mask if spec.masked else None)
+    acc = tile.zeros(replace(shape, rows=2))
+    for output, place in enumerate(places):
+        if spec.prefetches:
+            tile.prefetch(place + lead)
+        acc = _emit_if_live(acc, output % 2, output, live, gradients.one_row(output), 1)
+    _emit_totals(acc, 2, bias)
+    return gradients
 
 
-@verb
-def prefetch_row(row: Shape, start: Pointer) -> None:
-    for first in range(0, row.width, LINE_BYTES // row.dtype.itemsize):
-        tile.prefetch(start + first)
-
-
-@verb
-def add_output(
-    spec: DepthwiseGradientSpec, acc: Tile, inputs: Any, valid: Scalar, gradient: Tile, mask: Tile
-) -> Tile:
-    """`inputs` is the first input, each tap's offset from it, and how far ahead to prefetch."""
-    vector, (first, offsets, lead), valid = gradient.shape, inputs, pinned(valid)
-    first, later = pinned(first), pinned(first + lead)
-    for row in spec.fresh_taps:
-        prefetch_row(vector, later + offsets[row])
-
-    def emit_tap(total: Tile, offset: Scalar) -> Any:
-        value = tile.load(vector, first + offset, mask if spec.masked else None)
-        return tile.multiply_add(value, gradient, total)
-
-    sums = [Tile(vector, acc.row(row)) for row in range(acc.shape.rows)]
-    updated = [
-        tile.update_if(emit_has_bit(valid, row), total, partial(emit_tap, total, offsets[row]))
-        for row, total in enumerate(sums)
-    ]
-    return Tile.of_rows(acc.shape, [total.registers for total in updated])
-
-
-def depthwise_gradient_kernel(spec: DepthwiseGradientSpec) -> Entry:
-    shape, rows, groups, masked = spec.acc, spec.acc.rows, spec.groups, spec.masked
-    vector, wide = replace(shape, rows=1), replace(shape, dtype=WIDE)
-    wide_vector = replace(wide, rows=1)
+def slide_kernel(spec: SlideSpec) -> Entry:
+    line, deep = spec.line, spec.deep
+    vector, lanes, taps, more_taps = (
+        replace(line.acc, rows=1),
+        line.acc.lanes,
+        line.taps,
+        line.more_taps,
+    )
+    whole, last = (_slide(spec, count) for count in (taps, line.last_taps))
 
     @njit
-    def add_unit(
-        plan: DepthwiseGradientPlan,
-        outputs: Any,
-        count: int,
-        tap: int,
+    def add_line(
+        gradients: Tile, inputs: Strided, valid: Range, sums: Pointer, kernel: int, context: Any
+    ) -> None:
+        (place, pitch), (first, stop) = inputs, valid
+        while True:
+            whole(gradients, (place, pitch), bit_range(first, stop), sums, context)
+            place, sums = place + taps * pitch, sums + taps * lanes
+            first, stop, kernel = first - taps, stop - taps, kernel - taps
+            if not more_taps or kernel < taps:
+                break
+        last(gradients, (place, pitch), bit_range(first, stop), sums, context)
+
+    @njit
+    def sweep(
+        plan: DepthwisePlan,
+        live: int,
+        outputs: Range,
+        box: Box,
+        units: Range,
+        sums: Pointer,
         src: Pointer,
+        _: Pointer,
         dst: Pointer,
-        lanes: int,
-    ) -> Any:
-        """The sums of one tile of taps, and of diff_dst itself."""
-        offsets, mask = (
-            tap_offsets(spec, view(WORDS, plan.tap_offsets, 0) + tap),
-            tile.lane_mask(vector, 0, lanes),
-        )
-        acc, bias, src_lead, dst_lead = (
-            tile.zeros(shape),
-            tile.zeros(vector),
-            plan.src_lead,
-            plan.dst_lead,
-        )
-        for index in range(count):
-            output = outputs[index]
-            place = dst + output.dst
-            prefetch_row(vector, place + dst_lead)
-            gradient = tile.load(vector, place, mask) if masked else tile.load(vector, place)
-            acc = add_output(
-                spec, acc, (src + output.src, offsets, src_lead), output.taps, gradient, mask
-            )
-            bias += gradient
-        return tile.convert(acc, wide), tile.convert(bias, wide)
+        __: Pointer,
+    ) -> None:
+        d, h, w = plan.d, plan.h, plan.w
+        src_d, src_h = d.dilation * plan.src.d, h.dilation * plan.src.h
+        src_w, dst_w = w.dilation * plan.src.w, plan.phases * plan.dst.w
+        sums_h, bias = w.kernel * lanes, d.kernel * h.kernel * w.kernel * lanes
+        for n in range(box[0][0], box[0][1]):
+            for od in range(box[1][0], box[1][1]):
+                first_kd, stop_kd = in_range(od * d.stride - d.pad, d.dilation, d.kernel, d.src)
+                for oh in range(box[2][0], box[2][1]):
+                    taps_h = h.kernel * (first_kd < stop_kd)
+                    first_kh, stop_kh = in_range(oh * h.stride - h.pad, h.dilation, taps_h, h.src)
+                    src_row = src + n * plan.src.n + (od * d.stride - d.pad) * plan.src.d
+                    src_row += (oh * h.stride - h.pad) * plan.src.h + first_kd * src_d
+                    dst_row = dst + n * plan.dst.n + od * plan.dst.d + oh * plan.dst.h
+                    for ow in range(outputs[0], outputs[1], live * plan.phases):
+                        iw = ow * w.stride - w.pad
+                        valid = in_range(iw, w.dilation, UNBOUNDED, w.src)
+                        for index in range(units[0], units[1]):
+                            unit, own = (
+                                plan.units[index],
+                                sums + (index - units[0]) * (bias + lanes),
+                            )
+                            mask = tile.lane_mask(vector, 0, unit.groups)
+                            context = mask, live, h.stride * plan.src.h
+                            results = dst_row + ow * plan.dst.w + unit.dst, dst_w
+                            gradients = load_line(spec, results, context, own + bias, plan.dst.h)
+                            for kd in range(stop_kd - first_kd if deep else 1):
+                                plane = src_row + iw * plan.src.w + unit.src + kd * src_d
+                                for kh in range(first_kh, stop_kh):
+                                    place = own + ((first_kd + kd) * h.kernel + kh) * sums_h
+                                    inputs = plane + kh * src_h, src_w
+                                    add_line(gradients, inputs, valid, place, w.kernel, context)
+
+    return sweep_entry(sweep, DepthwisePlan, line, spec.src, spec.dst)
+
+
+def boxes_kernel(spec: BoxesSpec) -> Entry:
+    vector, lanes, wide = spec.vector, spec.vector.lanes, replace(spec.vector, dtype=WIDE)
+
+    @njit
+    def add_to(total: Pointer, piece: Pointer, count: int) -> None:
+        tile.store(tile.load(wide, piece) + tile.load(wide, total, count), total, count)
 
     @njit
     def correlate(
-        plan: DepthwiseGradientPlan,
+        plan: BoxesPlan,
         item: int,
-        scratch: Any,
+        pieces: Pointer,
         src: Pointer,
         diff_dst: Pointer,
         sums: Pointer,
         bias_sums: Pointer,
     ) -> None:
         split, (first_unit, stop_unit) = take_part(plan.spans, item)
+        span, taps, last = divide(item, plan.spans.parts)[1], plan.taps, plan.units[stop_unit - 1]
         sums += split * plan.splits.size
-        unit_size, last = plan.tap_count * groups, plan.units[stop_unit - 1]
-        for i in range(first_unit * unit_size, stop_unit * unit_size):
+        for i in range(first_unit * taps * plan.groups, stop_unit * taps * plan.groups):
             view(WORDS, sums, 0)[i] = 0
         channels = plan.units[first_unit].channel, last.channel + last.groups
         bias_sums = start_bias(plan.splits, bias_sums, split, channels)
         first, stop = take_part(plan.boxes, split)[1]
-        for number in range(first, stop):
-            box = locate(plan.grid, number)[0]
-            for tap in range(0, plan.tap_count, rows):
-                taps, live = plan.taps[tap], least(rows, plan.tap_count - tap)
-                count, outputs = (
-                    list_outputs(plan, box, taps, rows, scratch),
-                    view(OUTPUTS, scratch, 0),
-                )
-                for index in range(first_unit, stop_unit):
-                    unit = plan.units[index]
-                    acc, bias = add_unit(
-                        plan, outputs, count, tap, src + unit.src, diff_dst + unit.dst, unit.groups
+        for box in range(first, stop):
+            clear(vector, pieces, (stop_unit - first_unit) * (taps + 1) * lanes)
+            plan.cover(box * plan.spans.parts + span, pieces, src, src, diff_dst, src)
+            for index in range(first_unit, stop_unit):
+                unit, own = plan.units[index], pieces + (index - first_unit) * (taps + 1) * lanes
+                for tap in range(taps):
+                    add_to(
+                        sums + (index * taps + tap) * plan.groups, own + tap * lanes, unit.groups
                     )
-                    places = tile.strided(
-                        wide, sums + index * unit_size + tap * groups, groups, live
-                    )
-                    tile.store(acc + tile.load(wide, places, groups), places, groups, live)
-                    if tap == 0:
-                        place = bias_sums + unit.channel
-                        tile.store(
-                            bias + tile.load(wide_vector, place, unit.groups), place, unit.groups
-                        )
+                add_to(bias_sums + unit.channel, own + taps * lanes, unit.groups)
 
-    return Entry(
-        correlate, (DepthwiseGradientPlan, int, WORD, shape.dtype, shape.dtype, WIDE, WIDE)
-    )
+    return Entry(correlate, (BoxesPlan, int, vector.dtype, WORD, WORD, WIDE, WIDE))

@@ -42,13 +42,13 @@ SPLIT_PIXELS = 1536
 _MOST_WIDE_TERMS = 512
 
 
-def gradient_view(request: ConvDesc, algorithm: str) -> Forward:
-    """The request as its forward convolution, with diff_dst for dst."""
+def gradient_view(request: ConvDesc, algorithm: str, converts: bool = False) -> Forward:
+    """The request as its forward convolution, for a kernel that `converts` as it loads, or not."""
     check_no_attributes(request)
     if request.weights.is_any:
         request = request.replace(weights=request.weights.with_layout("abx"))
     view = forward_view(request, algorithm)
-    if {request.src.dtype, request.dst.dtype} != {request.arithmetic.lanes}:
+    if not converts and {request.src.dtype, request.dst.dtype} != {request.arithmetic.lanes}:
         raise Skip(f"needs src and diff_dst in {request.arithmetic.lanes}")
     if request.bias and request.bias.shape != (1,) and request.bias.digits(0)[0] != (1, 1):
         raise Skip(f"needs a contiguous diff_bias, got {request.bias.layout}")

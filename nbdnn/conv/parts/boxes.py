@@ -5,10 +5,12 @@ The cut may follow the thread count, because no output's order of summation depe
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nbdnn.conv.forward import Forward
-from nbdnn.layouts.window import ceil_div
+from nbdnn.layouts.window import ceil_div, round_up
+
+_MANY_ITEMS_PER_THREAD = 6
 
 
 class Cut(NamedTuple):
@@ -53,3 +55,14 @@ def make_grid(view: Forward, pixels: int, longest_row: int, images: int = 1) -> 
         boxes, room = boxes * cut.parts, room // cut.longest
     w, h, d, n = cuts
     return Grid(n, d, h, w, Cut(1, 1), boxes, False)
+
+
+def evened(grid: Grid, threads: int) -> Grid:
+    """A few more boxes, if a small number of items would give the threads uneven shares."""
+    if grid.items % threads and threads < grid.items < _MANY_ITEMS_PER_THREAD * threads:
+        for name in ("n", "d", "h"):
+            size, parts = getattr(grid, name)
+            if 1 < (more := round_up(parts, threads)) <= min(size, 2 * parts):
+                finer: dict[str, Any] = {name: Cut(size, more), "boxes": grid.boxes // parts * more}
+                return grid._replace(**finer)
+    return grid

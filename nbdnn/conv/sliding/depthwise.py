@@ -24,7 +24,7 @@ from nbdnn.conv.forward import (
     forward_schedule,
     forward_view,
 )
-from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
+from nbdnn.conv.parts.boxes import Cut, Grid, evened, make_grid
 from nbdnn.conv.parts.packing import pack_first, packing_counts
 from nbdnn.conv.parts.product import slowness
 from nbdnn.conv.sliding.line import ITEMS_PER_THREAD, CoverPlan, CoverSpec, Line, choose_line
@@ -38,9 +38,8 @@ from nbdnn.runtime.program import Engine, Schedule, Step
 from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.target import Target
 
-_MOST_ROWS = 14
+MOST_ROWS = 14
 _BOX_VECTORS = 4096
-_L1_SHARE = 0.7
 # Smaller data lies in L3, and the loads are the limit. But the CPU follows masked loads badly.
 _LEAST_PREFETCHED_L2S, _LEAST_PREFETCHED_L2S_IF_MASKED = 32, 3
 
@@ -98,6 +97,29 @@ def groups_in_vector(view: Forward, target: Target) -> int:
     return groups
 
 
+def load_flags(view: Forward, groups: int, lanes: int, target: Target) -> tuple[bool, bool]:
+    """Whether loads need a mask, and whether they need a prefetch."""
+    masked = view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes
+    far_l2s = _LEAST_PREFETCHED_L2S_IF_MASKED if masked else _LEAST_PREFETCHED_L2S
+    return masked, view.data_bytes > far_l2s * target.l2_bytes
+
+
+def sliding_counts(
+    view: Forward, line: Line, groups: int, masked: bool, target: Target, stacked: int = 1
+) -> dict[str, float]:
+    vectors = view.pixels * ceil_div(view.groups, groups)
+    lines = vectors * view.ic * prod(axis.kernel * axis.in_range_share for axis in (view.d, view.h))
+    ideal, loads, tiles = line.counts(view.w)
+    load_cost = target.masked_cost(view.src_dtype.itemsize) if masked else 1
+    return {
+        "depthwise_call": 1,
+        "depthwise_product": lines / stacked * ideal * slowness(view.dtype, line.dot),
+        "depthwise_load": (lines * loads + vectors) * load_cost,
+        "depthwise_line": (lines / stacked + vectors) * tiles,
+        "depthwise_far_line": far_lines(view.data_bytes, target),
+    }
+
+
 def offer(request: ConvDesc, engine: Engine) -> Offer:
     view, target = forward_view(request, "direct"), engine.target
     groups = groups_in_vector(view, target)
@@ -107,7 +129,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         raise Skip(
             f"needs an instruction that permutes {lanes} lanes of {view.desc.arithmetic.lanes}"
         )
-    line = choose_line(view, view.w, target, lanes, _MOST_ROWS)
+    line = choose_line(view, view.w, target, lanes, MOST_ROWS)
     layout = view.weights_layout((GROUP, OC, IC), (GROUP, groups), (OC, view.oc))
     dot = dot_for(view.desc, view.desc.src.dtype, target) if view.src_dtype.itemsize == 1 else None
     stacked = 1
@@ -115,8 +137,7 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         stacked = ceil_div(view.h.kernel, ceil_div(view.h.kernel, dot.width))
         line = replace(line, acc=replace(line.acc, dtype=np.dtype(np.int32)), dot=dot)
         layout = layout.with_type(dot.weights)
-    masked = view.groups % groups > 0 or groups * min(view.ic, view.oc) < lanes
-    far_l2s = _LEAST_PREFETCHED_L2S_IF_MASKED if masked else _LEAST_PREFETCHED_L2S
+    masked, prefetches = load_flags(view, groups, lanes, target)
     spec = DepthwiseSpec(
         line=line,
         stacked=stacked,
@@ -125,39 +146,32 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
         groups=groups,
         deep=view.d.kernel > 1,
         masked=masked,
-        prefetches=view.data_bytes > far_l2s * target.l2_bytes,
+        prefetches=prefetches,
         src=view.src_dtype,
         epilogue=view.epilogue,
     )
-    vectors = view.pixels * ceil_div(view.groups, spec.groups)
-    lines = vectors * view.ic * prod(axis.kernel * axis.in_range_share for axis in (view.d, view.h))
-    lines /= stacked
-    ideal, loads, tiles = spec.line.counts(view.w)
-    cycles = price(
-        depthwise_call=1,
-        depthwise_product=lines * ideal * slowness(view.dtype, line.dot),
-        depthwise_load=(lines * loads * stacked + vectors)
-        * (target.masked_cost(view.src_dtype.itemsize) if spec.masked else 1),
-        depthwise_line=(lines + vectors) * tiles,
-        depthwise_far_line=far_lines(view.data_bytes, target),
-        **packing_counts(view, layout),
-    )
+    counts = sliding_counts(view, line, groups, masked, target, stacked)
+    cycles = price(**counts, **packing_counts(view, layout))
     schedule = partial(_schedule, view, spec, layout, engine, cycles)
     return Offer(view.with_weights(layout), cycles, schedule=schedule)
 
 
-def _grid(view: Forward, line: Line, units: int, target: Target, threads: int) -> Grid:
-    """Boxes so narrow that the inputs which one row of outputs leaves for the next stay in L1."""
-    room = int(target.l1_bytes * _L1_SHARE) // (line.acc.lanes * view.dtype.itemsize)
+def l1_blocking(view: Forward, line: Line, units: int, target: Target) -> tuple[Cut, int]:
+    """Spans of units, and a row so short that the inputs it leaves for the next stay in L1."""
+    room = target.l1_bytes // (line.acc.lanes * view.dtype.itemsize)
     tap_rows, rows, w = view.d.kernel * view.h.kernel, line.acc.rows, view.w
     least_need = tap_rows * ((rows - 1) * line.stride + w.kernel) + view.ic * view.taps
     together = 1 if view.desc.src.blocks else max(1, min(units, room // least_need))
     cut = Cut(units, ceil_div(units, together))
     columns = (room // cut.longest - view.ic * view.taps) // tap_rows
-    longest_row = max(w.phases, (columns - w.extent) // w.stride // rows) * rows
+    return cut, max(w.phases, (columns - w.extent) // w.stride // rows) * rows
+
+
+def _grid(view: Forward, line: Line, units: int, target: Target, threads: int) -> Grid:
+    (cut, longest_row), rows, w = l1_blocking(view, line, units, target), line.acc.rows, view.w
     share = view.pixels * cut.parts // (ITEMS_PER_THREAD * threads) if threads > 1 else view.pixels
     pixels = max(min(_BOX_VECTORS // cut.longest, share), min(longest_row, w.dst), w.phases * rows)
-    return make_grid(view, pixels, longest_row)._replace(units=cut)
+    return evened(make_grid(view, pixels, longest_row)._replace(units=cut), threads)
 
 
 def list_units(view: Forward, groups: int) -> list[Unit]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -41,33 +40,45 @@ def sweep_entry(sweep: Any, plan: type, line: Line, src: np.dtype, dst: np.dtype
     return Entry(sweep, arguments, variants=line.acc.rows)
 
 
+def emit_columns(
+    line: Line,
+    taps: int,
+    acc: Tile,
+    inputs: Strided,
+    valid: Scalar,
+    emit_column: Callable[[Tile, Pointer, dict[int, int]], Tile],
+) -> Tile:
+    """Update `acc` for each input of a stretch whose bit in `valid` says that it is no padding.
+
+    `emit_column` also gets the input's place, and the tap by which each output reads it.
+    """
+    uses: dict[int, dict[int, int]] = {}
+    for tap in range(taps):
+        for output in range(line.acc.rows):
+            uses.setdefault(output * line.stride + tap, {})[output] = tap
+    (place, pitch), previous, valid = inputs, 0, pinned(valid)
+    for column in sorted(uses):
+        place, previous = pinned(place + pitch * (column - previous)), column
+        emit = partial(emit_column, acc, place, uses[column])
+        acc = tile.update_if(emit_has_bit(valid, column), acc, emit)
+    return acc
+
+
 def _slide(
     line: Line, taps: int, emit_tap: Callable[..., Tile], emit_input: Callable[..., Tile]
 ) -> Any:
-    vector, rows = replace(line.acc, rows=1), range(line.acc.rows)
-
     @verb
     def slide(acc: Tile, inputs: Strided, valid: Scalar, weights: Strided, context: Any) -> Tile:
-        """Add one stretch of taps. `valid` has a bit for each input that is not padding."""
-        uses: dict[int, dict[int, Tile]] = {}
-        for tap in range(taps):
-            weight = emit_tap(weights[0] + weights[1] * tap, context)
-            for output in rows:
-                uses.setdefault(output * line.stride + tap, {})[output] = weight
+        """Add one stretch of taps."""
+        held = [emit_tap(weights[0] + weights[1] * tap, context) for tap in range(taps)]
 
-        def emit_column(column: int, place: Pointer) -> Tile:
-            value, sums = emit_input(place, context), [Tile(vector, acc.row(row)) for row in rows]
-            for output, weight in uses[column].items():
-                sums[output] = tile.dot_add(line.dot, value, weight, sums[output])
+        def emit_column(acc: Tile, place: Pointer, uses: dict[int, int]) -> Tile:
+            value, sums = emit_input(place, context), [*map(acc.one_row, range(line.acc.rows))]
+            for output, tap in uses.items():
+                sums[output] = tile.dot_add(line.dot, value, held[tap], sums[output])
             return Tile.of_rows(acc.shape, [total.registers for total in sums])
 
-        (place, pitch), previous, valid = inputs, 0, pinned(valid)
-        for column in sorted(uses):
-            place, previous = pinned(place + pitch * (column - previous)), column
-            acc = tile.update_if(
-                emit_has_bit(valid, column), acc, partial(emit_column, column, place)
-            )
-        return acc
+        return emit_columns(line, taps, acc, inputs, valid, emit_column)
 
     return slide
 

@@ -22,7 +22,7 @@ from nbdnn.conv.forward import (
     forward_view,
 )
 from nbdnn.conv.parts import product
-from nbdnn.conv.parts.boxes import Cut, Grid, make_grid
+from nbdnn.conv.parts.boxes import Cut, Grid, evened, make_grid
 from nbdnn.conv.parts.packing import pack_first, packing_counts
 from nbdnn.conv.parts.planes import PlaneLayout, Planes, halo, phase_count
 from nbdnn.conv.parts.product import Batch, Product, ProductPlan, ProductSpec, Run
@@ -177,7 +177,7 @@ class Design:
         pixels = max(pixels, least, 2 * halo(view.w))
         # Square enough that the halo is a small part of what is staged.
         longest_row = max(min(_LONGEST_ROW, pixels // (1 + 2 * halo(view.h))), 4 * self.acc.lanes)
-        return make_grid(view, pixels, longest_row)._replace(units=units)
+        return evened(make_grid(view, pixels, longest_row)._replace(units=units), self.threads)
 
     @lazy
     def box(self) -> Spatial:
