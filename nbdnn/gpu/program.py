@@ -15,12 +15,12 @@ from math import gcd, prod
 from typing import Any, NamedTuple, cast
 
 import torch
-import triton
 import triton.language as tl
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from nbdnn.dispatch.offer import Offer
+from nbdnn.gpu.assembler import compile_safely
 from nbdnn.gpu.engine import INTERPRETER, Gpu
 from nbdnn.gpu.formulas import storage_type
 from nbdnn.layouts.memory_desc import MemoryDesc
@@ -159,7 +159,7 @@ def _compiled(
     # The formulas say where they fuse, and they keep subnormals.
     exact = {"enable_fp_fusion": False, "enable_reflect_ftz": False}
     options = dict(zip(("num_warps", "num_stages", "maxnreg"), limits)) | exact
-    return triton.compile(source, GPUTarget("cuda", gpu.capability, 32), options)
+    return compile_safely(source, GPUTarget("cuda", gpu.capability, 32), options)
 
 
 def _has_finished(device: torch.device) -> bool:

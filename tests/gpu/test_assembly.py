@@ -50,3 +50,14 @@ def test_another_batch_and_image_size_share_the_kernel():
     schedules = _schedule("forward", torch.bfloat16), _schedule("forward", torch.bfloat16, 50, 23)
     first, second = (_matrix_kernel(each)[0] for each in schedules)
     assert first is second
+
+
+def test_no_sum_of_16_bit_pairs_reaches_the_assembler(tmp_path):
+    src = torch.empty(16, 40, 128, 128, memory_format=torch.channels_last).as_subclass(Pretender)
+    call = nbdnn.convolution_backward_weights, src, src, (40, 1, 21, 21)
+    schedule = nbdnn.explain(*call, padding=10, groups=40).search.best.schedule
+    kernel = compiled(schedule.launches[0], schedule, INTERPRETER)
+    assert "add.s16 a0" in kernel.asm["ptx"], "LLVM no longer pairs sums in this kernel"
+    (path := tmp_path / "kernel.cubin").write_bytes(kernel.asm["cubin"])
+    listing = subprocess.check_output([triton.knobs.nvidia.nvdisasm.path, path], text=True)
+    assert "LDG" in listing and "VIADD.16x2" not in listing

@@ -23,6 +23,8 @@ SHAPES = {
     "1d dilated": Shape(5, 3, (19,), (3,), [(4, 1)], 3, 2, mb=2),
     "3d": Shape(4, 4, (3, 4, 3), (2, 1, 2), (1, 0, 0), (1, 2, 1)),
     "grouped": Shape(4, 6, (5, 4), (2, 2), groups=3),
+    "unpadded strips": Shape(1, 1, (3, 13), (2, 5), 0, (1, 2), groups=3),
+    "dilated strips": Shape(1, 2, (11,), (4,), [(3, 1)], 1, 2, groups=3, mb=2),
     "multiplier": Shape(1, 2, (9,), (5,), 2, 2, groups=3),
     "stride over kernel": Shape(4, 4, (7, 7), (1, 2), 0, 3),
     "padding over kernel": Shape(4, 4, (3,), (2,), [(5, 4)]),
@@ -38,6 +40,8 @@ LARGE = {
     "large stem": Shape(3, 64, (37, 40), (7, 7), 3, 2, mb=2),
     "many groups": Shape(4, 4, (14, 14), (3, 3), 1, groups=32, mb=2),
     "large depthwise": Shape(1, 1, (30, 31), (5, 5), 2, 2, groups=96, mb=3),
+    "long depthwise": Shape(1, 1, (9, 21), (11, 11), 5, groups=40, mb=2),
+    "large filter": Shape(1, 1, (40, 50), (15, 15), 7),
     "one of each": Shape(1, 1, (1,), (1,)),
 }
 
