@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from nbdnn.api.operands import (
     forms_of,
 )
 from nbdnn.api.repeats import Repeats
-from nbdnn.dispatch.cache import forgettable
+from nbdnn.dispatch.cache import forgettable, spelling
 from nbdnn.eltwise.algorithms import parse_activation
 from nbdnn.eltwise.attributes import Attributes
 from nbdnn.eltwise.desc import EltwiseDesc
@@ -103,7 +103,12 @@ def plan_elementwise(job: EltwiseJob) -> tuple[EltwiseCall, dict[str, Operand], 
     return _call(job.parameters, dtype, *forms_of(inputs, out), current_engine()), inputs, out
 
 
-def _checked_run(job: EltwiseJob, key: tuple[Any, ...] | None) -> Any:
+def _key(algorithm: str, alpha: Any, beta: Any) -> Hashable:
+    """A parameter goes by its value, since it may be a tensor that is being learnt."""
+    return algorithm if alpha is beta is None else spelling(algorithm, alpha, beta)
+
+
+def _checked_run(job: EltwiseJob, key: Hashable) -> Any:
     if is_on_device(job.inputs["src"]):
         return gpu().run_elementwise(job)
     call, inputs, out = plan_elementwise(job)
@@ -134,7 +139,7 @@ def elementwise(
         dtype: the result's type, by default src's. To an integer it rounds and saturates.
         out: where to write the result. It may be src.
     """
-    key = (algorithm, alpha, beta) if dtype is scales is zero_points is None else None
+    key = _key(algorithm, alpha, beta) if dtype is scales is zero_points is None else None
     result = _repeats.run(key, out, src)
     return _checked_run(EltwiseJob.of(locals()), key) if result is None else result
 
@@ -152,5 +157,5 @@ def elementwise_backward(
 
     If the algorithm's name ends in "_use_dst_for_bwd", pass the forward result in place of `src`.
     """
-    result = _repeats.run(key := (algorithm, alpha, beta), out, src, diff_dst)
+    result = _repeats.run(key := _key(algorithm, alpha, beta), out, src, diff_dst)
     return _checked_run(EltwiseJob.of(locals()), key) if result is None else result

@@ -13,7 +13,7 @@ from nbdnn.dispatch import cache
 from nbdnn.layouts.arrays import as_array, ascending, class_name, is_addressable, is_on_device
 from nbdnn.layouts.memory_desc import MemoryDesc, describe
 from nbdnn.layouts.tags import Tag
-from nbdnn.layouts.tensor import Tensor, check_distinct
+from nbdnn.layouts.tensor import Tensor, check_distinct, check_distinct_bytes
 from nbdnn.runtime import threads
 from nbdnn.runtime.memory import aligned_bytes
 from nbdnn.simd.targets import chosen_target
@@ -130,8 +130,5 @@ class Result(Binding):
                 f"or dtype='{given.numpy_dtype}' to convert the result"
             )
         check_distinct(given, argument)
-        if not self.in_place:  # The strides are in bytes, and may split elements.
-            in_bytes = MemoryDesc(
-                (*given.shape, given.numpy_dtype.itemsize), "u8", (*given.strides, 1)
-            )
-            check_distinct(in_bytes, f"{argument}, as bytes,")
+        if not self.in_place:
+            check_distinct_bytes(given.shape, given.strides, given.numpy_dtype.itemsize, argument)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
-from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -60,18 +59,17 @@ class Repeats(Memo[_Repeat]):
         if not (program and as_given and plain) or call.may_overflow:
             return
         key = key, first.shape, first.dtype, len(given), fresh, setting()
-        with suppress(TypeError):  # An argument that is no key, such as an array for alpha.
-            if key in self and self[key].call is call:
-                return
-            roles, written = [*call.inputs], call.primitive.output_position
-            roles.insert(written, "out")
-            fixed = {name: inputs[name] for name in call.inputs if name not in given}
-            examples = [inputs.get(role, result) for role in roles]
-            in_place = call.pd.desc.runs_in_place and all(
-                (each.strides, each.itemsize) == (result.strides, result.itemsize)
-                for each in given.values()
-            )
-            shortcut = Shortcut(program, examples, [*map(roles.index, given)], written, in_place)
-            arrange = itemgetter(0, *map(["scratch", "out", *given, *fixed].index, roles))
-            parts = call.result.allocate, shortcut.attempt, arrange, tuple(fixed.values())
-            self.keep(key, _Repeat(*parts, call, shortcut))
+        if key in self and self[key].call is call:
+            return
+        roles, written = [*call.inputs], call.primitive.output_position
+        roles.insert(written, "out")
+        fixed = {name: inputs[name] for name in call.inputs if name not in given}
+        examples = [inputs.get(role, result) for role in roles]
+        in_place = call.pd.desc.runs_in_place and all(
+            (each.strides, each.itemsize) == (result.strides, result.itemsize)
+            for each in given.values()
+        )
+        shortcut = Shortcut(program, examples, [*map(roles.index, given)], written, in_place)
+        arrange = itemgetter(0, *map(["scratch", "out", *given, *fixed].index, roles))
+        parts = call.result.allocate, shortcut.attempt, arrange, tuple(fixed.values())
+        self.keep(key, _Repeat(*parts, call, shortcut))

@@ -7,7 +7,7 @@ from typing import Any
 
 from nbdnn.api.axes import DataAxes
 from nbdnn.api.call import Call
-from nbdnn.api.extras import post_op_operands
+from nbdnn.api.extras import named_operands, post_op_operands
 from nbdnn.api.operands import (
     Binding,
     Form,
@@ -129,8 +129,12 @@ def _method(arguments: Arguments) -> Arguments:
     return {name: value for name, value in arguments.items() if name not in _ARRAYS}
 
 
+def _data(arguments: Arguments) -> dict[str, Any]:
+    return {name: arguments[name] for name in ("diff_dst", "src") if name in arguments}
+
+
 def plan_sampling(arguments: Arguments) -> tuple[SamplingCall, dict[str, Operand], Operand | None]:
-    inputs = {name: as_operand(arguments[name], name) for name in _ARRAYS[:2] if name in arguments}
+    inputs = {name: as_operand(value, name) for name, value in _data(arguments).items()}
     inputs |= post_op_operands(arguments.get("operands", ()))
     method, out = _method(arguments), as_out(arguments["out"])
     forms, engine = forms_of(inputs, out), current_engine()
@@ -140,12 +144,11 @@ def plan_sampling(arguments: Arguments) -> tuple[SamplingCall, dict[str, Operand
 
 def call_sampling(arguments: Arguments) -> Any:
     key, out = spelling(_method(arguments)), arguments["out"]
-    given = [arguments[name] for name in _ARRAYS[:2] if name in arguments]
-    if type(operands := arguments.get("operands", ())) in (tuple, list):
-        given += operands
-        if (result := _repeats.run(key, out, *given)) is not None:
-            return result
+    data, operands = _data(arguments), arguments.get("operands", ())
+    is_listed = type(operands) in (tuple, list)
+    if is_listed and (result := _repeats.run(key, out, *data.values(), *operands)) is not None:
+        return result
     call, inputs, target = plan_sampling(arguments)
-    result, named = call.run(inputs, target), dict(zip(inputs, given))
-    _repeats.learn(key, call, inputs, result, out is None, named)
+    result = call.run(inputs, target)
+    _repeats.learn(key, call, inputs, result, out is None, data | named_operands(operands))
     return result if out is None else out

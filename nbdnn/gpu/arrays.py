@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from nbdnn.api.operands import Form
-from nbdnn.layouts.arrays import ascending, class_name, is_on_device
+from nbdnn.layouts.arrays import ascending, check_storage, class_name, is_on_device
 from nbdnn.layouts.dtypes import numpy_type, type_name
 
 _AS_IT_IS = nullcontext()
@@ -75,6 +75,7 @@ def adopt(
         )
     elif value.layout is not torch.strided or value.is_neg():
         raise TypeError(f"{argument} is a sparse or lazily negated tensor; expected a plain one")
+    check_storage(value, argument)
     if device is not None and value.device != device:
         raise ValueError(
             f"{argument} is on {value.device}; expected {device}, where the call's data is"

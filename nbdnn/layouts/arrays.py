@@ -37,6 +37,12 @@ def not_in_host_memory(value: Any, argument: str) -> TypeError:
     )
 
 
+def check_storage(tensor: Any, argument: str) -> None:
+    """PyTorch lets a tensor outlive its memory, and then exports an address all the same."""
+    if not tensor.untyped_storage().nbytes() and tensor.numel():
+        raise ValueError(f"{argument} has had its storage freed; expected one with its values")
+
+
 def as_array(value: Any, argument: str) -> np.ndarray:
     """A NumPy view of an array, a DLPack object or nested lists of real numbers."""
     if type(value) is not np.ndarray:
@@ -48,6 +54,8 @@ def as_array(value: Any, argument: str) -> np.ndarray:
             raise not_in_host_memory(value, argument)
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
+            if hasattr(value, "untyped_storage"):
+                check_storage(value, "it")
             value = np.from_dlpack(value) if only_dlpack else np.asarray(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError

@@ -130,6 +130,13 @@ def check_writable(buffer: np.ndarray, argument: str) -> None:
         raise ValueError(f"{argument} is read-only; expected a writable array")
 
 
+def check_distinct_bytes(
+    shape: Sequence[int], strides: Sequence[int], itemsize: int, argument: str
+) -> None:
+    """For strides in bytes, which may split elements."""
+    check_distinct(MemoryDesc((*shape, itemsize), "u8", (*strides, 1)), f"{argument}, as bytes,")
+
+
 def check_distinct(desc: MemoryDesc, argument: str) -> None:
     if desc.overlaps_itself:
         raise ValueError(

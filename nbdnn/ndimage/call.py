@@ -13,7 +13,7 @@ from nbdnn.dispatch.cache import Memo, spelling
 from nbdnn.layouts.arrays import as_array, ascending, is_addressable
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.layouts.tags import Tag
-from nbdnn.layouts.tensor import check_distinct, check_writable
+from nbdnn.layouts.tensor import check_distinct_bytes, check_writable
 from nbdnn.ndimage.arguments import parse_footprint, result_type
 from nbdnn.ndimage.plan import schedule
 from nbdnn.runtime.program import Program, current_engine
@@ -47,8 +47,7 @@ def _can_fill(output: np.ndarray, src: np.ndarray, weights: np.ndarray) -> bool:
         raise ValueError(f"output has shape {output.shape}; expected input's, {src.shape}")
     check_writable(output, "output")
     if not output.flags.forc:
-        in_bytes = MemoryDesc((*output.shape, output.itemsize), "u8", (*output.strides, 1))
-        check_distinct(in_bytes, "output, as bytes,")
+        check_distinct_bytes(output.shape, output.strides, output.itemsize, "output")
     overlaps = np.may_share_memory(output, src) or np.may_share_memory(output, weights)
     return is_addressable(output.strides, output.dtype) and not overlaps
 

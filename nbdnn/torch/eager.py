@@ -40,6 +40,9 @@ def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:
         or not (type(first) in _PLAIN and first.is_cpu and torch._C._has_storage(first))
         or not (type(second) in _PLAIN and second.is_cpu)
         or not (third is None or (type(third) in _PLAIN and third.is_cpu))
+        or first.is_neg()  # A pending sign is resolved in a copy, which has other strides.
+        or second.is_neg()
+        or (third is not None and third.is_neg())
         or is_transformed()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._is_torch_function_mode_enabled()
@@ -52,8 +55,9 @@ def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:
 
 
 def _address(tensor: Tensor) -> Any:
-    """An address is much quicker to get than a NumPy view, but tells nothing of a pending sign."""
-    return (not tensor.is_neg() and tensor.data_ptr()) or as_array(tensor)
+    """Much quicker to get than a NumPy view. Without memory, it would be a mere offset."""
+    address = tensor.data_ptr()
+    return address if address > 8 * tensor.storage_offset() else as_array(tensor)
 
 
 def _launcher(primitive: Primitive) -> tuple[Callable[..., None], Callable[[Tensor], Any]]:

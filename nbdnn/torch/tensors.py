@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from nbdnn.api.operands import allocator
+from nbdnn.layouts.arrays import check_storage
 from nbdnn.layouts.dtypes import numpy_type
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.runtime.loan import HostThreads
@@ -36,9 +37,15 @@ def as_array(tensor: Any) -> Any:
     """Anything but a tensor on the CPU stays as it is."""
     if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu:
         return tensor
-    if tensor.dtype is torch.bfloat16:
-        return tensor.detach().resolve_neg().view(torch.int16).numpy().view(numpy_type("bf16"))
-    return tensor.numpy(force=True)
+    tensor = tensor.detach().resolve_neg()
+    if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
+        tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()
+    check_storage(tensor, "a tensor")
+    is_bf16 = tensor.dtype is torch.bfloat16
+    words = tensor.view(torch.int16) if is_bf16 else tensor
+    # After `numpy()`, its owner could never again resize the tensor, or free it as FSDP does.
+    array = np.from_dlpack(words)
+    return array.view(numpy_type("bf16")) if is_bf16 else array
 
 
 def as_tensor(array: Any) -> Any:
@@ -83,10 +90,10 @@ def computed(
 ) -> torch.Tensor:
     """The result of one of nbdnn's functions, in the memory format that `new_tensor` gives."""
     # nbdnn's allocator keeps large results' pages mapped, which PyTorch's does not.
-    if like.is_cpu and 0 not in shape:
+    if like.is_cpu:
         out = array_maker(tuple(shape), FLOATS[like.dtype], channels_last)()
     else:
         out = new_tensor(like, shape, channels_last)
     with threads_for(like):
-        function(*map(as_array, arguments), **keywords, out=as_array(out))
-    return as_tensor(out)
+        function(*map(as_array, arguments), **keywords, out=out)
+    return new_tensor(like, shape, channels_last) if 0 in shape else as_tensor(out)

@@ -205,3 +205,23 @@ def test_a_repeat_notices_arguments_that_changed_in_place():
     np.testing.assert_array_equal(nbdnn.convolution(*BYTES, **keywords), 2 * first)
     padding[0] = 0
     np.testing.assert_array_equal(nbdnn.convolution(*BYTES, **keywords), 2 * first[:, :, 1:-1])
+
+
+class Learnt:
+    """Like a tensor with no axes, which hashes by identity."""
+
+    ndim, value = 0, 0.25
+
+    def item(self):
+        return self.value
+
+
+def test_an_activation_notices_a_parameter_that_changed_in_place():
+    slope, src = Learnt(), -np.ones(4, np.float32)
+    for slope.value in (0.25, 0.25, 0.5):
+        assert nbdnn.elementwise(src, "relu", alpha=slope)[0] == -slope.value
+        assert nbdnn.elementwise_backward(src, src, "relu", alpha=slope)[0] == -slope.value
+        assert nbdnn.elementwise(src, "linear", beta=slope)[0] == slope.value - 1
+    nbdnn.elementwise(src, "relu", alpha=1.0)
+    with pytest.raises(TypeError, match="alpha"):
+        nbdnn.elementwise(src, "relu", alpha=1 + 0j)

@@ -1,5 +1,6 @@
 """Calls that skip PyTorch's dispatcher behave as those that do not."""
 
+import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
@@ -7,6 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 import nbdnn.torch
+from nbdnn.dispatch.cache import forget_all
 
 close = {"atol": 1e-4, "rtol": 1e-4}
 
@@ -70,3 +72,45 @@ def test_a_dispatch_mode_still_sees_the_op(tensors):
     with Watcher():
         nbdnn.torch.conv2d(*tensors)
     assert "nbdnn::convolution" in seen
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_negative_view_and_a_plain_one_with_its_strides(tensors, order):
+    forget_all()
+    pairs = [torch.randn(each.shape, dtype=torch.cfloat) for each in tensors]
+    plain = [each.imag for each in pairs]
+    calls = [plain] + [[*plain[:i], pairs[i].conj().imag, *plain[i + 1 :]] for i in range(3)]
+    for arguments in calls[::order]:
+        torch.testing.assert_close(nbdnn.torch.conv2d(*arguments), F.conv2d(*arguments), **close)
+    gradient = torch.randn(2, 4, 4, 4, dtype=torch.cfloat)
+    for each in [gradient.imag, gradient.conj().imag][::order]:
+        found, expected = (
+            torch.autograd.grad(conv(*tensors), tensors, each)
+            for conv in (nbdnn.torch.conv2d, F.conv2d)
+        )
+        torch.testing.assert_close(found, expected, **close)
+
+
+def test_a_zero_tensor_without_memory_is_zero(tensors):
+    src, weight, _ = (each.detach() for each in tensors)
+    for _ in range(3):
+        nbdnn.torch.conv2d(src, weight)
+        np.full(src.shape, np.nan, np.float32)  # for the allocator to hand out next
+        assert not nbdnn.torch.conv2d(torch._efficientzerotensor(src.shape), weight).any()
+
+
+@pytest.mark.parametrize("offset", [0, 56])
+@pytest.mark.parametrize("conv", [nbdnn.torch.conv2d, nbdnn.convolution])
+def test_freed_storage_is_refused(offset, conv):
+    src, flat = torch.ones(1, 4, 8, 8), torch.ones(144 + offset)
+    weight = flat[offset:].view(4, 4, 3, 3)
+    conv(src, weight.clone())
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage freed"):
+        conv(src, weight)
+
+
+def test_inputs_can_still_be_freed(tensors):
+    forget_all()
+    torch.autograd.grad(nbdnn.torch.conv2d(*tensors).sum(), tensors)
+    assert all(each.untyped_storage().resizable() for each in tensors)
