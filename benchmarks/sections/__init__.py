@@ -23,6 +23,7 @@ SECTIONS = {
     "auto-avx2": Section(throughput.auto_on_avx2, "avx2"),
     "inference": Section(models.inference, short_spins=False),
     "training": Section(models.training, short_spins=False),
+    "other-networks": Section(models.other_networks, short_spins=False),
     "example-start": Section(models.example_start, short_spins=False),
     "pooling": Section(models.pooling),
     "chains": Section(throughput.chains),

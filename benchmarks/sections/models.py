@@ -60,6 +60,7 @@ def _network(name: str, batch: int = 1) -> tuple[Any, Any]:
     import torch
 
     from benchmarks.networks import ResNet, UNet, with_statistics
+    from benchmarks.other_networks import NETWORKS
 
     peers.load("torch")
     torch.manual_seed(0)
@@ -68,6 +69,7 @@ def _network(name: str, batch: int = 1) -> tuple[Any, Any]:
         "ResNet-50": (partial(ResNet, 50), (3, 224, 224)),
         "2D U-Net": (partial(UNet, 2, (1, 32, 64, 128, 256, 512), 2), (1, 192, 192)),
         "3D U-Net": (partial(UNet, 3, (1, 16, 32, 64, 128), 3), (1, 48, 48, 48)),
+        **NETWORKS,
     }[name]
     return with_statistics(make()), torch.randn(batch, *shape)
 
@@ -75,6 +77,8 @@ def _network(name: str, batch: int = 1) -> tuple[Any, Any]:
 def _in_both_formats(model: Any, src: Any) -> dict[str, tuple[Any, Any]]:
     import torch
 
+    if src.dim() == 3:
+        return {"NCHW": (copy.deepcopy(model), src)}
     last = {"memory_format": torch.channels_last if src.dim() == 4 else torch.channels_last_3d}
     return {
         "NCHW": (copy.deepcopy(model), src),
@@ -91,31 +95,36 @@ def _runtimes(model: Any, src: Any) -> Runners:
         return {name: prepare(path, src.numpy()) for name, prepare in found.items() if prepare}
 
 
-def inference() -> Iterator[Figure]:
+def _race_inference(name: str) -> tuple[dict[str, float], float, float]:
+    """The seconds of nbdnn's sides, of the faster runtime, and of PyTorch's better format."""
     import torch
 
     from examples.resnet import ResNet
 
-    goals = {"ResNet-18": 1.6, "ResNet-50": 1.15, "2D U-Net": 2, "3D U-Net": 2}
-    for name, goal in goals.items():
-        model, src = _network(name)
-        runtimes = _runtimes(model, src)
-        eager = {order: partial(*pair) for order, pair in _in_both_formats(model, src).items()}
-        ours = {"`freeze`": partial(nbdnn.torch.freeze(model), src)}
-        if name.startswith("ResNet"):
-            example = ResNet({key: each.numpy() for key, each in model.state_dict().items()})
-            ours["NumPy example"] = partial(example, src.permute(0, 2, 3, 1).contiguous().numpy())
-        with torch.inference_mode():
-            runners, expected = {**ours, **runtimes, **eager}, model(src).numpy()
-            for side, run in runners.items():
-                error = np.abs(np.asarray(run()) - expected).max() / np.abs(expected).max()
-                assert error < _TOLERANCE, f"{side} is off by {error:.1e} on {name}"
-            seconds = race_apart(runners)
-        fastest = min((seconds[side] for side in runtimes), default=np.nan)
-        for side in ours:
-            note = f"{seconds[side] * 1e3:.1f} ms"
-            yield ratio_figure(f"{name}, {side}", fastest / seconds[side], goal, note=note)
-        over_eager = min(seconds[order] for order in eager) / seconds["`freeze`"]
+    model, src = _network(name)
+    runtimes = _runtimes(model, src)
+    eager = {order: partial(*pair) for order, pair in _in_both_formats(model, src).items()}
+    ours = {"`freeze`": partial(nbdnn.torch.freeze(model), src)}
+    if name.startswith("ResNet"):
+        example = ResNet({key: each.numpy() for key, each in model.state_dict().items()})
+        ours["NumPy example"] = partial(example, src.permute(0, 2, 3, 1).contiguous().numpy())
+    with torch.inference_mode():
+        runners, expected = {**ours, **runtimes, **eager}, model(src).numpy()
+        for side, run in runners.items():
+            error = np.abs(np.asarray(run()) - expected).max() / np.abs(expected).max()
+            assert error < _TOLERANCE, f"{side} is off by {error:.1e} on {name}"
+        seconds = race_apart(runners)
+    fastest = min((seconds[side] for side in runtimes), default=np.nan)
+    return {side: seconds[side] for side in ours}, fastest, min(seconds[each] for each in eager)
+
+
+def inference() -> Iterator[Figure]:
+    for name, goal in {"ResNet-18": 1.6, "ResNet-50": 1.15, "2D U-Net": 2, "3D U-Net": 2}.items():
+        ours, runtime, eager = _race_inference(name)
+        for side, seconds in ours.items():
+            note = f"{seconds * 1e3:.1f} ms"
+            yield ratio_figure(f"{name}, {side}", runtime / seconds, goal, note=note)
+        over_eager = eager / ours["`freeze`"]
         yield ratio_figure(
             f"{name}, `freeze`, against PyTorch", over_eager, 2.5 if "U-Net" in name else None
         )
@@ -138,21 +147,35 @@ def _training_step(model: Any, src: Any) -> Callable[[], None]:
     return step
 
 
+def _race_training(name: str, batch: int, rounds: int) -> tuple[dict[str, float], float]:
+    """The seconds of nbdnn in each memory format, and of PyTorch in its better one."""
+    model, src = _network(name, batch)
+    theirs = {f"torch {k}": _training_step(*v) for k, v in _in_both_formats(model, src).items()}
+    ours = {
+        order: _training_step(nbdnn.torch.accelerate(each), data)
+        for order, (each, data) in _in_both_formats(model, src).items()
+    }
+    seconds = race_apart(ours | theirs, rounds)
+    return {order: seconds[order] for order in ours}, min(seconds[side] for side in theirs)
+
+
 def training() -> Iterator[Figure]:
     for name, batch in (("ResNet-18", 16), ("2D U-Net", 4)):
-        model, src = _network(name, batch)
-        theirs = {f"torch {k}": _training_step(*v) for k, v in _in_both_formats(model, src).items()}
-        ours = {
-            order: _training_step(nbdnn.torch.accelerate(each), data)
-            for order, (each, data) in _in_both_formats(model, src).items()
-        }
-        seconds = race_apart(ours | theirs, rounds=5)
-        for order in ours:
-            ratio, note = (
-                min(map(seconds.__getitem__, theirs)) / seconds[order],
-                f"{seconds[order] * 1e3:.0f} ms",
-            )
-            yield ratio_figure(f"{name}, batch {batch}, {order}", ratio, 1.7, note=note)
+        ours, eager = _race_training(name, batch, rounds=5)
+        for order, seconds in ours.items():
+            note = f"{seconds * 1e3:.0f} ms"
+            yield ratio_figure(f"{name}, batch {batch}, {order}", eager / seconds, 1.7, note=note)
+
+
+def other_networks() -> Iterator[Figure]:
+    from benchmarks.other_networks import NETWORKS
+
+    for name in NETWORKS:
+        ours, runtime, eager = _race_inference(name)
+        yield ratio_figure(name, runtime / ours["`freeze`"], column="Runtimes")
+        yield ratio_figure(name, eager / ours["`freeze`"], column="PyTorch")
+        ours, eager = _race_training(name, batch=2, rounds=3)
+        yield ratio_figure(name, eager / min(ours.values()), column="Training")
 
 
 def example_start() -> Iterator[Figure]:

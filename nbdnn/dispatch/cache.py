@@ -46,7 +46,7 @@ class Memo(dict[Hashable, Value]):
 
     cache_clear = dict.clear
 
-    def __init__(self, entries: int = 256) -> None:
+    def __init__(self, entries: int = 1024) -> None:
         self._most_entries = entries
 
     def keep(self, key: Hashable, value: Value) -> Value:
@@ -59,17 +59,10 @@ class Memo(dict[Hashable, Value]):
 class BoundedCache(Generic[Value]):
     """Drops its least recently used entries beyond a count or a size in bytes."""
 
-    def __init__(
-        self,
-        entries: int,
-        nbytes: int,
-        size_of: Callable[[Value], int],
-        large_bytes: int = 64 << 10,
-    ) -> None:
+    def __init__(self, entries: int, nbytes: int, size_of: Callable[[Value], int]) -> None:
         self._most_entries, self._most_bytes, self._size_of = entries, nbytes, size_of
         self._entries: OrderedDict[Hashable, Value] = OrderedDict()
-        self._large_bytes = large_bytes
-        self.nbytes = 0
+        self.nbytes = self._dropped_bytes = 0
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -79,16 +72,18 @@ class BoundedCache(Generic[Value]):
             if key in self._entries:
                 self._entries.move_to_end(key)
                 return self._entries[key]
-        dropped = []
         value = make()  # Outside the lock, as it may compile.
         with _lock:
             if self._entries.setdefault(key, value) is value:
                 self.nbytes += self._size_of(value)
             while len(self) > self._most_entries or self.nbytes > self._most_bytes:
-                dropped.append(self._size_of(self._entries.popitem(last=False)[1]))
-                self.nbytes -= dropped[-1]
-        # The caches in front of this one are bounded only in count, and must not keep large values.
-        if max(dropped, default=0) > self._large_bytes:
+                dropped = self._size_of(self._entries.popitem(last=False)[1])
+                self.nbytes -= dropped
+                self._dropped_bytes += dropped
+        # The caches in front of this one are bounded only in count, and may keep what it dropped.
+        # Clearing them any sooner would plan a large network afresh in every pass.
+        if self._dropped_bytes > self._most_bytes:
+            self._dropped_bytes = 0
             for cache in _forgettable:
                 if not isinstance(cache, BoundedCache):
                     cache.cache_clear()

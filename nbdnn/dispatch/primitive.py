@@ -114,5 +114,5 @@ def _logged(run: Callable[..., None], pd: PrimitiveDesc) -> Callable[..., None]:
 
 
 primitive_cache: BoundedCache[Primitive] = forgettable(
-    BoundedCache(entries=1024, nbytes=16 << 20, size_of=lambda primitive: primitive.nbytes)
+    BoundedCache(entries=1024, nbytes=28 << 20, size_of=lambda primitive: primitive.nbytes)
 )

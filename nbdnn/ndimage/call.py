@@ -37,7 +37,7 @@ def _plan(form: Form, dtype: Any, given: Form | None, *window: Any) -> _Planned:
     return _Planned(Program(steps, engine.target), src, allocator(made, False))
 
 
-_plans = Memo[_Planned]()
+_plans = Memo[_Planned](256)
 
 
 def _can_fill(output: np.ndarray, src: np.ndarray, weights: np.ndarray) -> bool:

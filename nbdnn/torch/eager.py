@@ -30,7 +30,7 @@ from nbdnn.torch.tensors import (
 from nbdnn.torch.window import Window
 
 _PLAIN = Tensor, nn.Parameter
-plans = forgettable(Memo[Any](512))
+plans = forgettable(Memo[Any](2048))
 
 
 def forms(first: Any, second: Any, third: Any = None) -> tuple[Any, ...] | None:

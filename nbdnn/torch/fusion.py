@@ -102,6 +102,8 @@ def _place_stages(
 def _channels(node: Any) -> int | None:
     if isinstance(node.target, ConvolutionStage):
         return node.target.channels
+    if isinstance(node.target, ConcatenationStage):
+        return node.target.channels
     return _channels(node.args[0]) if isinstance(node.target, SamplingStage) else None
 
 
@@ -109,12 +111,10 @@ def _concatenate_in_place(graph: fx.Graph, node: Any) -> None:
     """Have the convolutions among the parts write straight into the result."""
     parts, counts = node.args, [_channels(part) or 0 for part in node.args]
     writers = [p for p in parts if isinstance(p.target, ConvolutionStage) and not p.kwargs]
-    if (
-        not all(counts)
-        or not writers
-        or len({*parts}) < len(parts)
-        or any(map(mutates, node.users))
-    ):
+    if not all(counts):
+        return
+    node.target.channels = sum(counts)
+    if not writers or len({*parts}) < len(parts) or any(map(mutates, node.users)):
         return
     first = min(writers)
     with graph.inserting_before(first):

@@ -110,6 +110,18 @@ def _interpolation(given: dict[str, Any]) -> Stage:
     )
 
 
+def _lone_normalisation(node: fx.Node, root: nn.Module) -> Stage | None:
+    """As a depthwise convolution of one tap, which can then take on an activation."""
+    rank = {nn.BatchNorm2d: 2, nn.BatchNorm3d: 3}.get(node.meta.get("layer_type", type))
+    if not rank or not (norm := normalisation(node, root)):
+        return None
+    mean = _arguments(node, "batch_norm", root)["mean"]
+    ones = np.ones((len(mean), 1, *(1,) * rank), mean.dtype)
+    stage = ConvolutionStage(ones, None, make_window(ones.shape[2:], 1, 0, 1, len(ones), None))
+    stage.fold(*norm)
+    return stage
+
+
 def stage_for(node: fx.Node, root: nn.Module) -> tuple[Stage, list[Any]]:
     """What can run in the node's place, and its inputs."""
     name, rank = function_name(node), 0
@@ -123,6 +135,8 @@ def stage_for(node: fx.Node, root: nn.Module) -> tuple[Stage, list[Any]]:
         if [*node.args[1:], *node.kwargs.values()] != [1]:
             raise Unsupported("it joins along another axis than the channels")
         return ConcatenationStage(len(node.args[0])), list(node.args[0])
+    if name == "batch_norm" and (stage := _lone_normalisation(node, root)):
+        return stage, [node.args[0]]
     if name == "batch_norm" or activation(node) or is_addition(node):
         raise Unsupported("it is not the only user of a convolution")
     if name not in _PARAMETERS:

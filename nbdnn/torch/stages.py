@@ -140,11 +140,20 @@ class SamplingStage(Stage):
         return self.function(src, **self.keywords)
 
 
+def _copy(part: np.ndarray, place: np.ndarray) -> None:
+    """NumPy moves runs of channels within the cache before a reorder has found its plan."""
+    if part.strides[1] == part.itemsize and part.shape[1] >= 16 and part.nbytes < 1 << 20:
+        np.copyto(place, part)
+    else:
+        reorder(part, out=place)
+
+
 class ConcatenationStage(Stage):
     """Along the channels. `in_place` says which parts were offered the room."""
 
     def __init__(self, parts: int) -> None:
         self.in_place = [False] * parts
+        self.channels: int | None = None  # if those of all parts are known
 
     def run(self, room: np.ndarray | None, *arrays: np.ndarray) -> np.ndarray:
         first = arrays[0]
@@ -156,6 +165,6 @@ class ConcatenationStage(Stage):
             room = array_maker(shape, first.dtype, True)()
         for part, in_place in zip(arrays, self.in_place):
             if not (in_place and np.may_share_memory(part, room)):
-                reorder(part, out=room[:, start : start + part.shape[1]])
+                _copy(part, room[:, start : start + part.shape[1]])
             start += part.shape[1]
         return room

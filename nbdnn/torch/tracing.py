@@ -148,7 +148,9 @@ class _Tracer(fx.proxy.GraphAppendingTracer):
         if file == "batchnorm" and module.running_mean is not None:
             statistics = module.running_mean, module.running_var, module.weight, module.bias
             (src,) = *args, *kwargs.values()
-            return nn.functional.batch_norm(src, *statistics, eps=module.eps)
+            result: Any = nn.functional.batch_norm(src, *statistics, eps=module.eps)
+            result.node.meta["layer_type"] = type(module)
+            return result
         opens = file in _OPENED and not isinstance(module, nn.MultiheadAttention)
         if opens or not defined_in.startswith("torch."):
             return type(module).forward(module, *args, **kwargs)

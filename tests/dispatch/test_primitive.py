@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import nbdnn
-from nbdnn.dispatch.cache import BoundedCache
+from nbdnn.dispatch.cache import BoundedCache, Memo, forgettable
 from tests.support.cases import Case, Shape
 from tests.support.oracle import assert_convolves
 from tests.support.process import run_python
@@ -58,3 +58,12 @@ def test_verbose_logs_one_line_for_each_run(setting, count):
     lines = run_python(code, NBDNN_VERBOSE=setting).stderr.splitlines()
     assert len(lines) == count
     assert all(re.fullmatch(r"nbdnn: .*ic16.* \| \S+ on \w+ \| [\d.]+ ms", line) for line in lines)
+
+
+def test_the_caches_in_front_are_cleared_only_once_they_may_hold_the_limit_again():
+    cache, front = BoundedCache(100, 25, size_of=lambda value: 10), forgettable(Memo())
+    held = []
+    for key in range(6):
+        front.keep(key, cache.get(key, list))
+        held.append(len(front))
+    assert held == [1, 2, 3, 4, 1, 2]

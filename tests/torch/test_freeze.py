@@ -13,6 +13,7 @@ from torch.nn.utils import parametrizations, parametrize
 
 import nbdnn.torch
 from benchmarks.networks import ResNet, UNet, with_statistics
+from benchmarks.other_networks import densenet
 from nbdnn.torch import explain, freeze
 from nbdnn.torch.stages import Stage
 
@@ -44,6 +45,7 @@ def assert_same(frozen, model, *inputs):
     [
         (lambda: ResNet(18), [(1, 3, 64, 64), (2, 3, 37, 50)], {"flatten"}),
         (lambda: UNet(2, (1, 16, 32, 64), 2), [(1, 1, 32, 32), (2, 1, 8, 20)], set()),
+        (densenet, [(1, 3, 32, 32), (2, 3, 40, 33)], {"69.1"}),
         (lambda: UNet(3, (2, 16, 32), 3), [(1, 2, 8, 6, 10)], set()),
     ],
 )
@@ -143,6 +145,8 @@ TRACED = {
     "added in place": adds_to_an_activation,
     "deconvolution": lambda m, x: F.gelu(m.norm(m.up(x)), approximate="tanh"),
     "norm after relu": lambda m, x: m.norm(m.a(x).relu()),
+    "norm first": lambda m, x: m.a(m.norm(x).relu_() + x),
+    "nested joins": lambda m, x: torch.cat([torch.cat([m.norm(x), y := m.a(x)], 1), m.b(y)], 1),
     "shared result": lambda m, x: (m.norm(y := m.a(x)) + y, y + y),
     "view": lambda m, x: m.a(x).view(x.size(0), -1),
     "operand grows the result": lambda m, x: m.a(F.adaptive_avg_pool2d(x, 1)) + x,
