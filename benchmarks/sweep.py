@@ -244,7 +244,7 @@ def summary(outcomes: list[Outcome]) -> Iterator[Figure]:
     yield ratio_figure("Geometric mean, against oneDNN", statistics.geometric_mean(rivalled))
 
 
-def sweep(count: int = 1000, seed: int = 11, table: Path | None = None) -> Iterator[Figure]:
+def sweep(count: int = 1000, seed: int = 15, table: Path | None = None) -> Iterator[Figure]:
     peers.load("torch")
     outcomes = [measure(case) for case in draw_cases(count, seed)]
     if table:
@@ -255,7 +255,7 @@ def sweep(count: int = 1000, seed: int = 11, table: Path | None = None) -> Itera
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=11)
+    parser.add_argument("--seed", type=int, default=15)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--csv", type=Path, help="where to list every problem, worst first")
     parser.set_defaults(command=run)

@@ -175,10 +175,14 @@ def _cycles(view: Forward, panels: Panels, target: Target) -> float:
     pieces = ceil_div(view.ic * view.taps // acc.fold, product.piece_steps(view.dtype))
     # A group takes a little from each pixel, in a pattern that the CPU's prefetcher cannot follow.
     spilled = (view.groups > 1) * (view.src.c == 1) * min(1, view.data_bytes / 8 / target.l2_bytes)
+    # Narrowing a vector takes as long whether or not it is full.
+    extra_vectors = panels.per_group * acc.vectors - ceil_div(view.oc, target.lanes(4))
+    narrowings = max(0, extra_vectors) * (view.epilogue.dst.itemsize < 4) * (acc.fold > 1)
+    partial_stores = (view.oc % acc.columns > 0) + 2 * narrowings
     return price(
         direct_call=1,
         direct_spilled_line=spilled * max(view.data_bytes / LINE_BYTES, 2 * units * view.pixels),
-        direct_partial_store=view.groups * view.pixels * (view.oc % acc.columns > 0),
+        direct_partial_store=view.groups * view.pixels * partial_stores,
         direct_product=ideal * product.slowness(view.dtype, view.dot) * (not view.dot),
         direct_dot=ideal * bool(view.dot),
         direct_tile=tiles,

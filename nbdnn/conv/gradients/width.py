@@ -41,6 +41,7 @@ from nbdnn.simd.target import Target
 _MOST_ROWS, _MOST_VECTORS = 9, 4
 _BOX_SHARE_OF_L2 = 0.25
 _UNITS_TOGETHER = 8
+_SPLIT_CYCLES = 500_000  # These repay a split even of few pixels.
 _MOST_STAGED_BYTES, _MOST_ROWS_IN_ALL = 16 << 20, 1 << 14
 
 
@@ -169,9 +170,8 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     units = Cut(
         unit_count, ceil_div(unit_count, 1 if design.unit_groups > acc.lanes else _UNITS_TOGETHER)
     )
-    boxes = Cut(
-        grid.boxes, split_count(view.pixels / SPLIT_PIXELS, design.layout, units.parts, grid.boxes)
-    )
+    work = max(view.pixels / SPLIT_PIXELS, cycles / _SPLIT_CYCLES)
+    boxes = Cut(grid.boxes, split_count(work, design.layout, units.parts, grid.boxes))
     partials = Partials(view, engine, design.layout, WIDE, boxes.parts)
     taps = list(combinations(*(range(axis.kernel) for axis in view.axes)))
     rows = [src.shift(channel, tap) for channel in range(view.ic) for tap in taps]

@@ -56,6 +56,7 @@ class FilterPlan(NamedTuple):
     dst: Addressing
     src_lead: int  # how far ahead to prefetch, if at all
     dst_lead: int
+    channel_rows: int  # that are prefetched from a later input channel
 
 
 def _interleaved(view: Forward, lanes: int) -> int:
@@ -142,8 +143,13 @@ def _schedule(
     view: Forward, spec: FilterSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
     phases, rows = view.h.phases, _rows(view, spec)
-    leads = (_lead(view, side, rows, engine.target) for side in (view.src, view.dst))
-    sweep = Call(spec, FilterPlan(*view.axes, phases, view.ic, view.oc, view.src, view.dst, *leads))
+    src_lead, dst_lead = (_lead(view, side, rows, engine.target) for side in (view.src, view.dst))
+    # The CPU follows only so many planes at once. Within L3, that costs less than prefetching.
+    is_deep = view.ic > 8 and view.data_bytes > 2 * _LEAST_PREFETCHED_L2S * engine.target.l2_bytes
+    channel_rows = is_deep * ((rows - 1) * view.h.dense_stride + view.h.kernel)
+    (d, h, w), prefetching = view.axes, (src_lead, dst_lead, channel_rows)
+    plan = FilterPlan(d, h, w, phases, view.ic, view.oc, view.src, view.dst, *prefetching)
+    sweep = Call(spec, plan)
     threads = engine.threads_for(cycles)
     grid = _grid(view, spec, threads)
     call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, True, grid))

@@ -14,6 +14,8 @@ from nbdnn.simd import tile
 from nbdnn.simd.index import divide, in_range, least
 from nbdnn.simd.values import Pointer
 
+_LEAD_CHANNELS = 2
+
 
 def filter_kernel(spec: FilterSpec) -> Entry:
     shape, epilogue, interleaved = spec.line.acc, spec.epilogue, spec.interleaved
@@ -40,6 +42,9 @@ def filter_kernel(spec: FilterSpec) -> Entry:
                 row = src + b * plan.src.c + kd * d.dilation * plan.src.d
                 taps = weights + (b * d.kernel + kd) * kernel_h * kernel_w * interleaved
                 first = iw * interleaved
+                later = row + _LEAD_CHANNELS * plan.src.c + first + pixels
+                for ih in range(valid[0], least(valid[1], plan.channel_rows)):
+                    tile.prefetch(later + ih * src_h)
                 for kw in range(kernel_w):
                     line, lanes = (
                         (taps + kw * interleaved, kernel_w * interleaved),
