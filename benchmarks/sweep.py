@@ -9,6 +9,7 @@ import math
 import random
 import statistics
 from collections.abc import Iterator
+from itertools import filterfalse, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -244,9 +245,17 @@ def summary(outcomes: list[Outcome]) -> Iterator[Figure]:
     yield ratio_figure("Geometric mean, against oneDNN", statistics.geometric_mean(rivalled))
 
 
+def _may_crash_pytorch(case: Case) -> bool:
+    """PyTorch 2.13 corrupts its heap on some of these, such as mb1ic8oc2_ih208kh1sh4."""
+    axes, narrow = case.problem.axes, case.problem.ic < 16
+    skips = all(axis.kernel == 1 for axis in axes) and any(axis.stride > 1 for axis in axes)
+    return narrow and skips and (case.direction, case.layout) == ("backward_weights", "nxc")
+
+
 def sweep(count: int = 1000, seed: int = 15, table: Path | None = None) -> Iterator[Figure]:
     peers.load("torch")
-    outcomes = [measure(case) for case in draw_cases(count, seed)]
+    safe = filterfalse(_may_crash_pytorch, draw_cases(2 * count, seed))
+    outcomes = [measure(case) for case in islice(safe, count)]
     if table:
         with table.open("w", newline="") as file:
             csv.writer(file).writerows([Outcome._fields, *sorted(outcomes, key=lambda o: o.torch)])
