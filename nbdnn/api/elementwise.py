@@ -95,6 +95,7 @@ class EltwiseJob(NamedTuple):
 
 _call = forgettable(lru_cache(maxsize=256)(EltwiseCall))
 _repeats = forgettable(Repeats())
+_CONSTANT = float, type(None)
 
 
 def plan_elementwise(job: EltwiseJob) -> tuple[EltwiseCall, dict[str, Operand], Operand | None]:
@@ -104,8 +105,10 @@ def plan_elementwise(job: EltwiseJob) -> tuple[EltwiseCall, dict[str, Operand], 
 
 
 def _key(algorithm: str, alpha: Any, beta: Any) -> Hashable:
-    """A parameter goes by its value, since it may be a tensor that is being learnt."""
-    return algorithm if alpha is beta is None else spelling(algorithm, alpha, beta)
+    """Anything but a float goes by its spelling, since it may be a tensor that is being learnt."""
+    if type(alpha) in _CONSTANT and type(beta) in _CONSTANT:
+        return algorithm, alpha, beta
+    return spelling(algorithm, alpha, beta)
 
 
 def _checked_run(job: EltwiseJob, key: Hashable) -> Any:
