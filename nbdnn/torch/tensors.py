@@ -37,6 +37,8 @@ def as_array(tensor: Any) -> Any:
     """Anything but a tensor on the CPU stays as it is."""
     if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu:
         return tensor
+    if tensor.dtype not in FLOATS or tensor.layout is not torch.strided:
+        return tensor.numpy(force=True)  # or a TypeError, as callers expect
     tensor = tensor.detach().resolve_neg()
     if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
         tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()

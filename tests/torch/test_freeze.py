@@ -151,6 +151,8 @@ TRACED = {
     "view": lambda m, x: m.a(x).view(x.size(0), -1),
     "operand grows the result": lambda m, x: m.a(F.adaptive_avg_pool2d(x, 1)) + x,
     "operand of another type": lambda m, x: m.a(x) + x.double(),
+    "operand is a conjugate": lambda m, x: m.a(x) + torch.complex(x, x).conj(),
+    "operand is sparse": lambda m, x: m.a(x) + x.to_sparse(),
     "operand is a number": lambda m, x: m.a(x) + x.size(2),
     "joins": lambda m, x: torch.cat([y := m.a(x), torch.cat([m.b(x), y], 1), m.c(y), x], dim=1),
     "join changed": changes_a_join,
