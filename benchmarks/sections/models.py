@@ -77,13 +77,11 @@ def _network(name: str, batch: int = 1) -> tuple[Any, Any]:
 def _in_both_formats(model: Any, src: Any) -> dict[str, tuple[Any, Any]]:
     import torch
 
-    if src.dim() == 3:
-        return {"NCHW": (copy.deepcopy(model), src)}
-    last = {"memory_format": torch.channels_last if src.dim() == 4 else torch.channels_last_3d}
-    return {
-        "NCHW": (copy.deepcopy(model), src),
-        "channels-last": (copy.deepcopy(model).to(**last), src.to(**last)),
-    }
+    pairs = {"NCHW": (copy.deepcopy(model), src)}
+    if order := {4: torch.channels_last, 5: torch.channels_last_3d}.get(src.dim()):
+        last = {"memory_format": order}
+        pairs["channels-last"] = copy.deepcopy(model).to(**last), src.to(**last)
+    return pairs
 
 
 def _runtimes(model: Any, src: Any) -> Runners:

@@ -145,9 +145,10 @@ def _data_schedule(desc: ConvDesc, is_depthwise: bool) -> Schedule:
 def _weights_schedule(desc: ConvDesc, is_depthwise: bool, gpu: Gpu) -> Schedule:
     schedule = views.schedule_for(desc)
     src, diff_dst, sizes = views.gradient(desc, *views.factors_of(desc))
-    most = _MOST_HELD_TAPS if is_depthwise else 1
-    held = max(count for count in range(1, most + 1) if sizes.taps % count == 0)
-    strip, sizes = _in_strips(sizes, held, is_planar := views.factors_of(desc)[1].is_planar)
+    held, is_planar = 1, views.factors_of(desc)[1].is_planar
+    if is_depthwise:
+        held = max(n for n in range(1, _MOST_HELD_TAPS + 1) if sizes.taps % n == 0)
+    strip, sizes = _in_strips(sizes, held, is_planar)
     rows, columns, swapped = _tile(sizes, strip, is_planar)
     programs = ceil_div(sizes.groups * sizes.oc, columns) * (sizes.taps * sizes.ic // held)
     steps = max(ceil_div(sizes.pixels, rows), 1)

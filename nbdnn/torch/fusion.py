@@ -100,9 +100,7 @@ def _place_stages(
 
 
 def _channels(node: Any) -> int | None:
-    if isinstance(node.target, ConvolutionStage):
-        return node.target.channels
-    if isinstance(node.target, ConcatenationStage):
+    if isinstance(node.target, ConvolutionStage | ConcatenationStage):
         return node.target.channels
     return _channels(node.args[0]) if isinstance(node.target, SamplingStage) else None
 
