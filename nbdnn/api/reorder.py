@@ -47,12 +47,7 @@ def reorder(
         post_ops: may hold a `nbdnn.post.Sum`, which adds `out` before the dst scale applies.
         out: receives the copy. Its layout and type are the defaults.
     """
-    if (
-        dtype is scales is zero_points is None
-        and post_ops == ()
-        and layout is not None
-        and _keeps_type(src, out)
-    ):
+    if dtype is scales is zero_points is None and post_ops == () and _keeps_type(src, out):
         return tensor.reorder(src, layout, out=out)
     source = tensor.as_tensor(src, "src")
     result = None if out is None else tensor.as_writable_tensor(out, "out")

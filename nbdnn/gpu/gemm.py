@@ -147,9 +147,10 @@ def _data_schedule(desc: ConvDesc, split: Split, gpu: Gpu) -> Schedule:
 def _weights_schedule(desc: ConvDesc, split: Split, gpu: Gpu) -> Schedule:
     schedule, (src, diff_dst) = views.schedule_for(desc), views.factors_of(desc)
     gemm = desc.problem.gemm(desc.direction)
-    tile = tiles.tile_for(desc, gemm, split, gpu)
-    src = prepared(schedule, src, split, tile.cuts_both)
-    diff_dst = prepared(schedule, diff_dst, split, True)
+    ic = desc.problem.ic // gemm.batch
+    tile = tiles.tile_for(desc, gemm._replace(m=gemm.m // ic * round_up(ic, _RUN)), split, gpu)
+    src = prepared(schedule, src, split, tile.cut_late == 2)
+    diff_dst = prepared(schedule, diff_dst, split, tile.cut_late > 0)
     src, diff_dst, sizes = views.gradient(desc, src, diff_dst)
     programs = (
         gemm.batch * ceil_div(sizes.oc, tile.tall) * ceil_div(sizes.taps * sizes.ic, tile.wide)

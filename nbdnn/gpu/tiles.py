@@ -16,6 +16,7 @@ _RESERVED_BYTES = 4096  # of shared memory, by the driver and by small tiles suc
 _LONGEST_SPLIT = 1 << 15  # in terms
 _NARROW_PENALTY = 1.13  # of 64 columns against 128, which cut the left factor half as often
 _MOST_LATE_USES = 512  # An element of src that is in more products repays a pass to cut it.
+_MANY_USES = 2048  # of both factors' elements, which repay a pass over diff_dst too
 _STEPS_AROUND = 8  # what it costs to start a program, and to store and add up its partial sums
 
 
@@ -58,7 +59,7 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     occupancy: int  # programs for each processor that registers leave room for
-    cuts_both: bool  # as they are loaded; or else the right factor is cut in a pass of its own
+    cut_late: int  # factors, from the left, cut as they are loaded and not in a pass of their own
     chunk: int  # the most terms that are added up in a row
     longest: int  # the most terms in a split of the sum
 
@@ -103,6 +104,13 @@ def _of_pieces(gemm: Gemm, gpu: Gpu) -> _Form:
     return _Form(64, power_of_two(gemm.n, 16, 64), warps=4, occupancy=4 if gemm.k % 32 else 3)
 
 
+def _repays_long_steps(gemm: Gemm, gpu: Gpu) -> bool:
+    """Steps of 64 terms leave room for two stages only, so they need many programs and terms."""
+    programs = gemm.batch * ceil_div(gemm.m, 64) * ceil_div(gemm.n, 128)
+    is_long = gemm.k >= 1024 and gemm.k % 64 == 0
+    return is_long and programs >= 5 * gpu.processors and gpu.shared_bytes > 200 << 10
+
+
 def _of_data(gemm: Gemm, is_chunked: bool, gpu: Gpu) -> _Form:
     tall, wide = power_of_two(gemm.m, 64, 128), power_of_two(gemm.n, 16, 128)
     if gemm.batch * ceil_div(gemm.m, tall) * ceil_div(gemm.n, wide) < gpu.processors * 2 // 3:
@@ -112,32 +120,39 @@ def _of_data(gemm: Gemm, is_chunked: bool, gpu: Gpu) -> _Form:
     return _Form(tall, wide, warps=4, occupancy=2)
 
 
-def _of_gradient(gemm: Gemm, cuts_ahead: bool) -> _Form:
+def _of_gradient(gemm: Gemm, is_half_cut: bool) -> _Form:
     """Each program stores a whole tile of partial sums, so few and large ones are best."""
-    tall, wide = power_of_two(gemm.n, 64, 64 if cuts_ahead else 128), power_of_two(gemm.m, 16, 128)
+    tall, wide = power_of_two(gemm.n, 64, 64 if is_half_cut else 128), power_of_two(gemm.m, 16, 128)
     warps = 8 if tall == wide == 128 else 4
-    return _Form(tall, wide, warps, occupancy=8 // warps)
+    return _Form(tall, wide, warps, occupancy=3 if tall == 64 >= wide else 8 // warps)
+
+
+def _gradients_cut_late(desc: ConvDesc, gemm: Gemm) -> int:
+    uses = gemm.n * prod(axis.kernel / axis.stride for axis in desc.problem.axes)
+    if uses <= _MOST_LATE_USES:
+        return 2
+    return 0 if min(uses, gemm.m) >= _MANY_USES else 1
 
 
 def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
-    chunk, is_cut, cuts_both = _chunk(desc, split), split.pieces > 1, False
+    chunk, is_cut, cut_late = _chunk(desc, split), split.pieces > 1, 1
     depth = power_of_two(gemm.k, 16, 32 if is_cut or split.dtype == "f32" else 64)
     if desc.direction == "backward_weights":
-        uses = gemm.n * prod(axis.kernel / axis.stride for axis in desc.problem.axes)
-        cuts_both = is_cut and uses <= _MOST_LATE_USES
-        tall, wide, warps, occupancy = _of_gradient(gemm, is_cut and not cuts_both)
+        cut_late = _gradients_cut_late(desc, gemm) if is_cut else 1
+        tall, wide, warps, occupancy = _of_gradient(gemm, is_cut and cut_late == 1)
     elif is_cut:
         tall, wide, warps, occupancy = _of_pieces(gemm, gpu)
+        depth = 64 if wide == 128 and _repays_long_steps(gemm, gpu) else depth
     else:
         tall, wide, warps, occupancy = _of_data(gemm, gemm.k > chunk, gpu)
     nbytes = split.pieces * itemsize(split.dtype)
     left = desc.src if desc.direction == "forward" else desc.dst
-    step_bytes = depth * (tall * (4 if left.dtype == "f32" else nbytes) + wide * nbytes)
+    step_bytes = depth * (tall * (4 if left.dtype == "f32" and cut_late else nbytes) + wide * nbytes)
     # Two stages, without which no load is early, come before the occupancy.
     room = max(2, (gpu.shared_bytes // occupancy - _RESERVED_BYTES) // step_bytes)
     stages = min(4 if warps == 8 else 3, room, ceil_div(gemm.k, depth) + 1)
     longest = chunk if is_cut else _LONGEST_SPLIT
-    return Tile(tall, wide, depth, warps, stages, occupancy, cuts_both, chunk, longest)
+    return Tile(tall, wide, depth, warps, stages, occupancy, cut_late, chunk, longest)
 
 
 def splits_for(tile: Tile, programs: int, steps: int, gpu: Gpu) -> int:

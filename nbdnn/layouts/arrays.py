@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from nbdnn.layouts.dtypes import type_name
+from nbdnn.layouts.dtypes import numpy_type, type_name
 
 _DLPACK_CUDA = (2, 13)  # Device memory and managed memory.
 
@@ -43,6 +43,26 @@ def check_storage(tensor: Any, argument: str) -> None:
         raise ValueError(f"{argument} has had its storage freed; expected one with its values")
 
 
+def _from_torch(tensor: Any, torch: Any) -> np.ndarray:
+    if tensor.requires_grad:
+        raise TypeError("it requires a gradient; expected tensor.detach(), or a call to nbdnn.torch")
+    tensor = tensor.resolve_neg()
+    if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
+        tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()
+    check_storage(tensor, "it")
+    # After `numpy()`, its owner could never again resize the tensor, or free it as FSDP does.
+    if tensor.dtype is torch.bfloat16:
+        return np.from_dlpack(tensor.view(torch.int16)).view(numpy_type("bf16"))
+    return np.from_dlpack(tensor)
+
+
+def _from_object(value: Any) -> np.ndarray:
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return _from_torch(value, torch)
+    only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
+    return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+
+
 def as_array(value: Any, argument: str) -> np.ndarray:
     """A NumPy view of an array, a DLPack object or nested lists of real numbers."""
     if type(value) is not np.ndarray:
@@ -52,11 +72,8 @@ def as_array(value: Any, argument: str) -> np.ndarray:
             )
         if is_on_device(value):
             raise not_in_host_memory(value, argument)
-        only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")
         try:
-            if hasattr(value, "untyped_storage"):
-                check_storage(value, "it")
-            value = np.from_dlpack(value) if only_dlpack else np.asarray(value)
+            value = _from_object(value)
         except (ValueError, TypeError, RuntimeError, BufferError) as error:
             kind = ValueError if isinstance(error, ValueError) else TypeError
             raise kind(

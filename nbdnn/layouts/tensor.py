@@ -174,14 +174,16 @@ def snapshot(tensor: Tensor) -> Tensor:
 
 def reorder(
     src: Any,
-    layout: str | Tag | Sequence[int] | MemoryDesc,
+    layout: str | Tag | Sequence[int] | MemoryDesc | None,
     *,
     out: Tensor | np.ndarray | None = None,
 ) -> Tensor:
     """`nbdnn.reorder` without attributes. A `MemoryDesc` may have another type."""
     source = as_tensor(src, "src")
     result = None if out is None else as_writable_tensor(out, "out")
-    if not isinstance(layout, (str, Tag, MemoryDesc)):
+    if layout is None:
+        layout = result.desc if result else source.desc.tag
+    elif not isinstance(layout, (str, Tag, MemoryDesc)):
         layout = integers(layout, "layout")
     desc, program = _planned(source.desc, layout, result.desc if result else None, current_engine())
     if result is None:

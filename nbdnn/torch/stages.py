@@ -140,14 +140,6 @@ class SamplingStage(Stage):
         return self.function(src, **self.keywords)
 
 
-def _copy(part: np.ndarray, place: np.ndarray) -> None:
-    """NumPy moves runs of channels within the cache before a reorder has found its plan."""
-    if part.strides[1] == part.itemsize and part.shape[1] >= 16 and part.nbytes < 1 << 20:
-        np.copyto(place, part)
-    else:
-        reorder(part, out=place)
-
-
 class ConcatenationStage(Stage):
     """Along the channels. `in_place` says which parts were offered the room."""
 
@@ -165,6 +157,6 @@ class ConcatenationStage(Stage):
             room = array_maker(shape, first.dtype, True)()
         for part, in_place in zip(arrays, self.in_place):
             if not (in_place and np.may_share_memory(part, room)):
-                _copy(part, room[:, start : start + part.shape[1]])
+                reorder(part, out=room[:, start : start + part.shape[1]])
             start += part.shape[1]
         return room

@@ -11,8 +11,7 @@ import numpy as np
 import torch
 
 from nbdnn.api.operands import allocator
-from nbdnn.layouts.arrays import check_storage
-from nbdnn.layouts.dtypes import numpy_type
+from nbdnn.layouts import arrays
 from nbdnn.layouts.memory_desc import MemoryDesc
 from nbdnn.runtime.loan import HostThreads
 
@@ -37,17 +36,7 @@ def as_array(tensor: Any) -> Any:
     """Anything but a tensor on the CPU stays as it is."""
     if not isinstance(tensor, torch.Tensor) or not tensor.is_cpu:
         return tensor
-    if tensor.dtype not in FLOATS or tensor.layout is not torch.strided:
-        return tensor.numpy(force=True)  # or a TypeError, as callers expect
-    tensor = tensor.detach().resolve_neg()
-    if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
-        tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()
-    check_storage(tensor, "a tensor")
-    is_bf16 = tensor.dtype is torch.bfloat16
-    words = tensor.view(torch.int16) if is_bf16 else tensor
-    # After `numpy()`, its owner could never again resize the tensor, or free it as FSDP does.
-    array = np.from_dlpack(words)
-    return array.view(numpy_type("bf16")) if is_bf16 else array
+    return arrays.as_array(tensor.detach(), "a tensor")
 
 
 def as_tensor(array: Any) -> Any:

@@ -36,11 +36,14 @@ LARGE = {
     "above tiles": Shape(65, 129, (129,), (3,), 1),
     "wide": Shape(256, 512, (7, 7), (1, 1), 0, 2, mb=3),
     "deep": Shape(512, 64, (7, 7), (3, 3), 1, 2, mb=2),
+    "long steps": Shape(128, 128, (28, 28), (3, 3), 1, mb=64),
+    "many uses": Shape(256, 256, (9, 9), (3, 3), 1, mb=2),
     "many pixels": Shape(16, 16, (64, 64), (3, 3), 1, mb=6),
     "large stem": Shape(3, 64, (37, 40), (7, 7), 3, 2, mb=2),
     "many groups": Shape(4, 4, (14, 14), (3, 3), 1, groups=32, mb=2),
     "large depthwise": Shape(1, 1, (30, 31), (5, 5), 2, 2, groups=96, mb=3),
     "long depthwise": Shape(1, 1, (9, 21), (11, 11), 5, groups=40, mb=2),
+    "taps that ptxas would add in pairs": Shape(1, 1, (24, 25), (21, 21), 10, groups=40),
     "large filter": Shape(1, 1, (40, 50), (15, 15), 7),
     "one of each": Shape(1, 1, (1,), (1,)),
 }
@@ -74,9 +77,9 @@ def test_shapes(direction, shape, dtype, channels_last):
 
 @pytest.mark.interpreted
 @pytest.mark.parametrize("channels_last", [True, False])
-@pytest.mark.parametrize("most_uses", [0, 10**9], ids=["ahead", "late"])
-def test_src_is_cut_either_way_for_the_weights_gradient(channels_last, most_uses, monkeypatch):
-    monkeypatch.setattr(tiles, "_MOST_LATE_USES", most_uses)
+@pytest.mark.parametrize("cut_late", [0, 1, 2])
+def test_the_weights_gradient_cuts_its_factors_ahead_or_late(channels_last, cut_late, monkeypatch):
+    monkeypatch.setattr(tiles, "_gradients_cut_late", lambda desc, gemm: cut_late)
     shape = POINTWISE if gpu.INTERPRETED else LARGE["above tiles"]
     gpu.check("backward_weights", shape, channels_last=channels_last)
 

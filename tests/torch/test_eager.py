@@ -9,6 +9,7 @@ from torch.utils.checkpoint import checkpoint
 
 import nbdnn.torch
 from nbdnn.dispatch.cache import forget_all
+from nbdnn.torch.tensors import as_array
 
 close = {"atol": 1e-4, "rtol": 1e-4}
 
@@ -91,12 +92,13 @@ def test_a_negative_view_and_a_plain_one_with_its_strides(tensors, order):
         torch.testing.assert_close(found, expected, **close)
 
 
-def test_a_zero_tensor_without_memory_is_zero(tensors):
+@pytest.mark.parametrize("conv", [nbdnn.torch.conv2d, nbdnn.convolution])
+def test_a_zero_tensor_without_memory_is_zero(tensors, conv):
     src, weight, _ = (each.detach() for each in tensors)
     for _ in range(3):
-        nbdnn.torch.conv2d(src, weight)
+        conv(src, weight)
         np.full(src.shape, np.nan, np.float32)  # for the allocator to hand out next
-        assert not nbdnn.torch.conv2d(torch._efficientzerotensor(src.shape), weight).any()
+        assert not conv(torch._efficientzerotensor(src.shape), weight).any()
 
 
 @pytest.mark.parametrize("offset", [0, 56])
@@ -108,6 +110,31 @@ def test_freed_storage_is_refused(offset, conv):
     flat.untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="storage freed"):
         conv(src, weight)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8], ids=str)
+def test_plain_functions_read_tensors_and_leave_them_resizable(dtype):
+    tensor = torch.arange(6, dtype=dtype)
+    assert np.asarray(nbdnn.reorder(tensor, dtype="f32")).tolist() == [0, 1, 2, 3, 4, 5]
+    tensor.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="storage freed"):
+        as_array(tensor)
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        torch.ones(3, dtype=torch.bfloat16, requires_grad=True),
+        torch.ones(3).to_sparse(),
+        torch.ones(3).to_mkldnn(),
+        torch.ones(3, device="meta"),
+        torch.ones(3, dtype=torch.cfloat).conj(),
+    ],
+    ids=["gradient", "sparse", "mkldnn", "meta", "conjugate"],
+)
+def test_plain_functions_refuse_tensors_that_they_cannot_read(tensor):
+    with pytest.raises(TypeError, match="src is a torch.Tensor that cannot be read"):
+        nbdnn.elementwise(tensor, "relu")
 
 
 def test_inputs_can_still_be_freed(tensors):
