@@ -147,7 +147,9 @@ def tile_for(desc: ConvDesc, gemm: Gemm, split: Split, gpu: Gpu) -> Tile:
         tall, wide, warps, occupancy = _of_data(gemm, gemm.k > chunk, gpu)
     nbytes = split.pieces * itemsize(split.dtype)
     left = desc.src if desc.direction == "forward" else desc.dst
-    step_bytes = depth * (tall * (4 if left.dtype == "f32" and cut_late else nbytes) + wide * nbytes)
+    step_bytes = depth * (
+        tall * (4 if left.dtype == "f32" and cut_late else nbytes) + wide * nbytes
+    )
     # Two stages, without which no load is early, come before the occupancy.
     room = max(2, (gpu.shared_bytes // occupancy - _RESERVED_BYTES) // step_bytes)
     stages = min(4 if warps == 8 else 3, room, ceil_div(gemm.k, depth) + 1)

@@ -45,7 +45,9 @@ def check_storage(tensor: Any, argument: str) -> None:
 
 def _from_torch(tensor: Any, torch: Any) -> np.ndarray:
     if tensor.requires_grad:
-        raise TypeError("it requires a gradient; expected tensor.detach(), or a call to nbdnn.torch")
+        raise TypeError(
+            "it requires a gradient; expected tensor.detach(), or a call to nbdnn.torch"
+        )
     tensor = tensor.resolve_neg()
     if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
         tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()

@@ -95,6 +95,7 @@ def move_kernel(spec: MoveSpec) -> Entry:
                 if i + lanes <= run and j + lanes <= across:
                     sources = square_rows(square, src + j, src_rows, i)
                     block = transpose(tile.load(square, sources))
+                    tile.prefetch_rows(sources)
                     targets = square_rows(square, dst + i, dst_rows, j)
                     if streams and streaming:
                         tile.stream(block, targets)
@@ -103,6 +104,7 @@ def move_kernel(spec: MoveSpec) -> Entry:
                 else:
                     sources = square_rows(square, src + j, src_rows, i, run - i)
                     block = transpose(tile.load(square, sources, across - j))
+                    tile.prefetch_rows(sources)
                     targets = square_rows(square, dst + i, dst_rows, j, across - j)
                     tile.store(block, targets, run - i, across - j)
         if streaming:

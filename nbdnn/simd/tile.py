@@ -46,6 +46,8 @@ from nbdnn.simd.verb import verb
 Rows = Pointer | Sequence[Pointer]
 Count = Index | Tile
 
+_ROWS_LEAD_BYTES = 128
+
 
 @verb
 def width(shape: Shape) -> Scalar:
@@ -313,6 +315,13 @@ def where_less(left: Tile, right: Operand, chosen: Operand, otherwise: Operand) 
 def prefetch(pointer: Pointer) -> None:
     """Ask for a cache line that is needed soon, though not at once. Any address is harmless."""
     emit_call("llvm.prefetch.p0", ir.VoidType(), pointer.to(I64), I32(0), I32(2), I32(1))
+
+
+@verb
+def prefetch_rows(rows: Sequence[Pointer]) -> None:
+    """Ask for what soon follows in each row. A transpose has more rows than the CPU follows."""
+    for row in rows:
+        prefetch(row + _ROWS_LEAD_BYTES // row.dtype.itemsize)
 
 
 @verb

@@ -133,7 +133,7 @@ def test_plain_functions_read_tensors_and_leave_them_resizable(dtype):
     ids=["gradient", "sparse", "mkldnn", "meta", "conjugate"],
 )
 def test_plain_functions_refuse_tensors_that_they_cannot_read(tensor):
-    with pytest.raises(TypeError, match="src is a torch.Tensor that cannot be read"):
+    with pytest.raises(TypeError, match=r"src is a torch\.Tensor that cannot be read"):
         nbdnn.elementwise(tensor, "relu")
 
 

@@ -208,7 +208,7 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
     in_taps = dense_strides(tuple(scheme.taps for scheme in schemes), tap_size, tap_size)
     to_taps = TransformSpec("weight_gradients", schemes, view.dtype, acc.lanes)
     src_sweep, dst_sweep = make_sweeps(forward, tiles, forward.points * panels.chunk_ic / acc.rows)
-    small = panels.chunk_ic * acc.vectors < 128
+    small = panels.chunk_ic * acc.vectors < 128 and not (src_sweep.plane or dst_sweep.plane)
     plan = WinogradGradientPlan(
         tiling=make_tiling(forward, design.blocks, 1),
         inputs=inputs,
@@ -229,7 +229,7 @@ def _schedule(design: GradientDesign, engine: Engine, cycles: float) -> Schedule
         chunk_ic=panels.chunk_ic,
         chunks=panels.chunks,
         round_blocks=_ROUND_BLOCKS,
-        sweeps=design.units <= _MOST_SWEEPING_UNITS,
+        sweeps=design.units <= _MOST_SWEEPING_UNITS and not (src_sweep.plane and dst_sweep.plane),
         src_sweep=src_sweep,
         dst_sweep=dst_sweep,
         blocks=blocks,

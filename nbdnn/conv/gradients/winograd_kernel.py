@@ -12,7 +12,7 @@ from nbdnn.conv.gradients.winograd import WinogradGradientPlan, WinogradGradient
 from nbdnn.conv.parts.boxes_kernel import Range, take_part
 from nbdnn.conv.parts.product import Ahead, Pixels, Run, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere, stream
-from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
+from nbdnn.conv.winograd.inputs_kernel import STRIPS, fetch_planes, input_functions
 from nbdnn.conv.winograd.strips_kernel import list_strips
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import Entry, njit
@@ -75,8 +75,17 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
 
     @njit
     def multiply(
-        plan: WinogradGradientPlan, scratch: Any, tiles: int, accumulate: int, ahead: Ahead
+        plan: WinogradGradientPlan, scratch: Any, span: Range, accumulate: int, x: Any, dy: Any
     ) -> None:
+        """`x` and `dy` are each a tensor and the item's channels in it."""
+        tiles, x_sweep, dy_sweep = span[1] - span[0], plan.src_sweep, plan.dst_sweep
+        following = span[1], span[1] + tiles
+        ahead = Ahead(
+            view(BYTES, x[0], x_sweep.lead + span[1] * x_sweep.per_tile),
+            x_sweep.step,
+            view(BYTES, dy[0], dy_sweep.lead + span[1] * dy_sweep.per_tile),
+            dy_sweep.step,
+        )
         v, z = view(data, scratch, plan.inputs.v), view(data, scratch, plan.gradients.v)
         m, run = view(data, scratch, plan.tables.m), view(RUNS, scratch, plan.tables.run)
         run[0] = (0, 0, tiles, 1)
@@ -84,6 +93,8 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
         for point in range(0, plan.points, plan.points_per_call):
             if not plan.sweeps:
                 ahead = stream(m + (point + 1) * plan.m_point, ahead_step)
+            fetch_planes(x_sweep, x[0], following, x[1], point, plan.points)
+            fetch_planes(dy_sweep, dy[0], following, dy[1], point, plan.points)
             ahead = multiply_rows(
                 plan.product,
                 plan.chunk_ic,
@@ -155,14 +166,7 @@ def winograd_gradient_kernel(spec: WinogradGradientSpec) -> Entry:
                 else:
                     sound += weight
             rounds, turn = divide(block - first, plan.round_blocks)
-            x, dy = plan.src_sweep, plan.dst_sweep
-            ahead = Ahead(
-                view(BYTES, src, x.lead + stop_tile * x.per_tile),
-                x.step,
-                view(BYTES, diff_dst, dy.lead + stop_tile * dy.per_tile),
-                dy.step,
-            )
-            multiply(plan, scratch, stop_tile - first_tile, turn, ahead)
+            multiply(plan, scratch, (first_tile, stop_tile), turn, (src, ic), (diff_dst, oc))
             if (turn == plan.round_blocks - 1) | (block == stop - 1):
                 empty_m(plan, scratch, sums, rounds > 0)
         return 1 * (not doubtful <= sound <= largest)

@@ -83,20 +83,19 @@ def _transposing(spec: StoreSpec) -> Any:
                 count = least(lanes, pixels - p)
                 count = consecutive(offsets, dst_rows + p, count)
                 out = dst + dst_rows[p] + first * plan.dst.c
+                places = tile.strided(square, out, plan.dst.c)
+                tile.prefetch_rows(places)
                 if (count == lanes) & (live >= lanes):
                     planes = transpose(
                         tile.load(
                             square, tile.indexed(square, sums + (first - channel), sums_rows + p)
                         )
                     )
-                    store_channel_rows(
-                        epilogue, table, first, planes, tile.strided(square, out, plan.dst.c)
-                    )
+                    store_channel_rows(epilogue, table, first, planes, places)
                     p += count
                     continue
                 rows = tile.indexed(square, sums + (first - channel), sums_rows + p, count)
                 planes = transpose(tile.load(square, rows))
-                places = tile.strided(square, out, plan.dst.c)
                 store_channel_rows(epilogue, table, first, planes, places, count, live)
                 p += count
 

@@ -110,11 +110,15 @@ def make_sweeps(design: Design, tiles: int, steps: float) -> list[Sweep]:
         (view.desc.src, view.src, (d.span, h.span, along_w * w.span)),
         (view.desc.dst, view.dst, (d.outputs, h.outputs, along_w * w.outputs)),
     ):
-        if tensor.blocks or strides.c != 1 or view.groups > 1 or tensor.size != prod(tensor.shape):
-            sweeps.append(Sweep())
-            continue
-        per_tile = tensor.nbytes // design.tiles
+        itemsize, pixels = tensor.numpy_dtype.itemsize, prod(tensor.shape[2:])
         leads = (n * s * a.dilation for n, s, a in zip(reach, strides[-3:], view.axes) if n > 1)
-        step = min(LINE_BYTES, ceil(per_tile / steps))
-        sweeps.append(Sweep(next(leads, 0) * tensor.numpy_dtype.itemsize, per_tile, step))
+        lead, sweep = next(leads, 0) * itemsize, Sweep()
+        is_dense = not tensor.blocks and tensor.size == prod(tensor.shape)
+        if is_dense and strides.c == 1 == view.groups:
+            per_tile = tensor.nbytes // design.tiles
+            sweep = Sweep(lead, per_tile, min(LINE_BYTES, ceil(per_tile / steps)))
+        elif is_dense and strides.c >= pixels and view.data_bytes > design.target.l2_bytes:
+            plane, pitches = pixels * itemsize, (strides.c * itemsize, strides.n * itemsize)
+            sweep = Sweep(lead, 0, 0, plane, design.tiles // view.mb, *pitches)
+        sweeps.append(sweep)
     return sweeps

@@ -6,16 +6,39 @@ from typing import Any
 
 from nbdnn.conv.parts.boxes_kernel import Range
 from nbdnn.conv.parts.staging_kernel import clear, is_inside, stage
-from nbdnn.conv.winograd.records import Inputs, Strip, Tiling
+from nbdnn.conv.winograd.records import Inputs, Strip, Sweep, Tiling
 from nbdnn.conv.winograd.strips_kernel import is_inner, wanted_windows, window
 from nbdnn.conv.winograd.transform import Guard
 from nbdnn.runtime.frontend import njit
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import BYTES, WORDS, Table, address_of, view
-from nbdnn.simd.index import divide
+from nbdnn.simd import tile
+from nbdnn.simd.index import divide, least
 from nbdnn.simd.shape import Shape
 from nbdnn.simd.values import Pointer
 
 STRIPS = Table(Strip)
+
+
+@njit
+def fetch_planes(
+    sweep: Sweep, tensor: Pointer, tiles: Range, channels: Range, part: int, parts: int
+) -> None:
+    """Prefetch what lies ahead of these tiles, in one part of these channels."""
+    if not sweep.plane:
+        return
+    count = channels[1] - channels[0]
+    first, stop = divide(count * part, parts)[0], divide(count * (part + 1), parts)[0]
+    start = sweep.lead + divide(tiles[0] * sweep.plane, sweep.plane_tiles)[0]
+    end = sweep.lead + divide(tiles[1] * sweep.plane, sweep.plane_tiles)[0]
+    while (start < end) & (first < stop):
+        image, within = divide(start, sweep.plane)
+        length = least(end - start, sweep.plane - within)
+        for channel in range(channels[0] + first, channels[0] + stop):
+            place = image * sweep.image_pitch + channel * sweep.channel_pitch + within
+            for offset in range(place, place + length, LINE_BYTES):
+                tile.prefetch(view(BYTES, tensor, offset))
+        start += length
 
 
 def input_functions(vector: Shape) -> tuple[Any, Any]:
@@ -85,12 +108,12 @@ def input_functions(vector: Shape) -> tuple[Any, Any]:
                 pixels = view(BYTES, staged, 0)
             inner_row = is_inner(tiling.d, strip.d) & is_inner(tiling.h, strip.h)
             for index in range(strip.tiles):
-                tile = strip.first_tile + index
+                number = strip.first_tile + index
                 windows = wanted_windows(tiling, strip, index) if inputs.checks_windows else 0
                 inner = inner_row & is_inner(tiling.w, strip.w + index * tiling.tile_step)
-                guard = Guard(scales[0], scales[0] if inner else scales[1], windows, peaks + tile)
-                points = v + tile * inputs.v_tile
-                diverted[tile] = transform(
+                guard = Guard(scales[0], scales[0] if inner else scales[1], windows, peaks + number)
+                points = v + number * inputs.v_tile
+                diverted[number] = transform(
                     pixels + index * step, points, inputs.pitch, planes, guard
                 )
             strip += 1

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from nbdnn.conv.parts.boxes_kernel import take_part
+from nbdnn.conv.parts.boxes_kernel import Range, take_part
 from nbdnn.conv.parts.product import Ahead, Pixels, Run, Sums, Terms
 from nbdnn.conv.parts.product_kernel import multiply_rows, nowhere, stream
-from nbdnn.conv.winograd.inputs_kernel import STRIPS, input_functions
+from nbdnn.conv.winograd.inputs_kernel import STRIPS, fetch_planes, input_functions
 from nbdnn.conv.winograd.records import Sweep, WinogradPlan, WinogradSpec
 from nbdnn.conv.winograd.strips_kernel import list_pixels, list_strips, window
 from nbdnn.conv.winograd.transform import Guard
@@ -32,13 +32,22 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
 
     @njit
     def multiply(
-        plan: WinogradPlan, scratch: Any, weights: Pointer, unit: int, tiles: int, ahead: Ahead
+        plan: WinogradPlan, scratch: Any, tensors: Any, group: int, panel: int, span: Range
     ) -> None:
+        (src, weights, dst), (first, stop) = tensors, span
         tables, source, products = plan.tables, plan.weights, plan.products
         v, m = view(data, scratch, plan.inputs.v), view(data, scratch, tables.m)
         v_rows, planes = products.v_rows, view(data, scratch, plan.inputs.planes)
         u_size, per_call = products.points * source.point_stride, products.points_per_call
-        unwanted = nowhere(m)
+        unwanted, unit = nowhere(m), group * source.panels + panel
+        ahead = Ahead(
+            frontier(plan.src_sweep, src, first, stop, panel, source.panels),
+            plan.src_sweep.step,
+            frontier(plan.dst_sweep, dst, first, stop, panel, source.panels),
+            plan.dst_sweep.step,
+        )
+        ic, oc = (group * plan.ic, (group + 1) * plan.ic), (group * plan.oc, (group + 1) * plan.oc)
+        call, calls = panel * products.calls, source.panels * products.calls
         # A prepared U gives each point all its chunks at once; otherwise they come one by one.
         together = 1 if source.on_the_fly else source.chunks
         for chunk in range(0, source.chunks, together):
@@ -51,9 +60,12 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
                 here = u + point * source.point_stride
                 if products.prefetches_u | scratch[1]:
                     ahead = stream(here + source.point_stride, products.u_step)
+                fetch_planes(plan.src_sweep, src, (stop, 2 * stop - first), ic, call, calls)
+                fetch_planes(plan.dst_sweep, dst, span, oc, call, calls)
+                call += 1
                 ahead = multiply_rows(
                     products.product,
-                    tiles,
+                    stop - first,
                     Pixels(v + point * plan.inputs.v_point, v_rows),
                     Terms(here, view(RUNS, products.runs, 0) + chunk, together, per_call),
                     Sums(m + point * products.m_point, chunk),
@@ -96,13 +108,7 @@ def winograd_kernel(spec: WinogradSpec) -> Entry:
             scales = largest, largest + source.scales_pitch
             transform_tiles(plan.tiling, plan.inputs, scratch, strip, src, ic, scales)
         unit = group * source.panels + panel
-        ahead = Ahead(
-            frontier(plan.src_sweep, src, first, stop, panel, source.panels),
-            plan.src_sweep.step,
-            frontier(plan.dst_sweep, dst, first, stop, panel, source.panels),
-            plan.dst_sweep.step,
-        )
-        multiply(plan, scratch, weights, unit, stop - first, ahead)
+        multiply(plan, scratch, (src, weights, dst), group, panel, (first, stop))
 
         channel = group * plan.oc + panel * source.columns
         stop_channel = least(channel + source.columns, (group + 1) * plan.oc)

@@ -59,7 +59,7 @@ def offer(outputs: int, request: ConvDesc, engine: Engine) -> Offer:
     )
 
 
-def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
+def _products(design: Design, inputs: Inputs, tiles: int, fetches_planes: bool) -> Products:
     view, acc, panels, points = design.view, design.acc, design.panels, design.points
     itemsize, point_size = view.dtype.itemsize, design.derived.point_size
     m_point = acc.unfolded.width
@@ -82,11 +82,13 @@ def _products(design: Design, inputs: Inputs, tiles: int) -> Products:
         for chunk, first in enumerate(range(0, view.ic, panels.chunk_ic))
     ]
     small = design.u_bytes < design.target.l2_bytes * _SMALL_U_SHARE_OF_L2
+    per_call = points if small and not fetches_planes else 1
     multiply = product.make_product(ProductSpec(acc, view.dtype), plan)
     return Products(
         multiply,
         points,
-        points if small else 1,
+        per_call,
+        points // per_call * (panels.chunks if design.on_the_fly else 1),
         design.prefetches_u,
         u_step,
         [tile * inputs.v_tile for tile in range(tiles)],
@@ -189,9 +191,10 @@ def _schedule(design: Design, engine: Engine, cycles: float) -> Schedule:
     tiles = min(design.tiles, tiling.blocks.longest * tiling.tile_unit)
     scratch.reserve(LINE_BYTES)  # Which block is in V, and whether it is the thread's first.
     inputs = make_inputs(design, "inputs", design.schemes, design.padded_ic, tiles, scratch)
-    products, acc = _products(design, inputs, tiles), design.acc
+    acc = design.acc
     steps = design.points * design.panels.per_group * view.ic / acc.fold / acc.rows
     src_sweep, dst_sweep = make_sweeps(design, tiles, steps)
+    products = _products(design, inputs, tiles, bool(src_sweep.plane or dst_sweep.plane))
     plan = WinogradPlan(
         tiling=tiling,
         inputs=inputs,

@@ -61,6 +61,7 @@ class Products(NamedTuple):
     product: Product
     points: int
     points_per_call: int
+    calls: int  # for an item
     prefetches_u: bool  # in every block, and not only in a thread's first
     u_step: int  # in bytes
     v_rows: list[int]
@@ -70,14 +71,20 @@ class Products(NamedTuple):
 
 
 class Sweep(NamedTuple):
-    """Blocks go through a channels-last tensor from end to end, so the products can prefetch it.
+    """Blocks go through a tensor from end to end, so it can be prefetched a row of tiles ahead.
 
-    They keep a row of tiles ahead. Sizes are in bytes; `step` is for each step of a product.
+    The products prefetch a channels-last one, by `step` for each of their steps. A channels-first
+    one has more streams than the CPU follows, and is prefetched between products, a `plane` at a
+    time. Sizes are in bytes.
     """
 
     lead: int = 0
     per_tile: int = 0
     step: int = 0
+    plane: int = 0
+    plane_tiles: int = 0
+    channel_pitch: int = 0
+    image_pitch: int = 0
 
 
 class Fallback(NamedTuple):
