@@ -40,6 +40,7 @@ _LEAST_BOX_PIXELS = 48
 _GROUPED_BOX_BYTES = 256 << 10
 _LONGEST_ROW = 128
 _SHALLOW_TERMS = 32
+_LEAST_STREAMED_BYTES = 24 << 20
 _ITEMS_PER_THREAD, _ITEM_CYCLES = 8, 150_000
 
 
@@ -285,6 +286,7 @@ def direct_call(
         scout=_scout(view, acc, src_step),
         batch=product.Batch(),
         dst_block_stride=view.dst.block_stride,
+        streams=view.src.c == 1 and view.data_bytes > _LEAST_STREAMED_BYTES,
     )
     plan = DirectPlan(
         product=product.make_product(spec if panels.per_group > 1 else last_spec, product_plan),

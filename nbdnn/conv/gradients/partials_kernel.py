@@ -85,22 +85,37 @@ def bias_kernel(spec: BiasSpec) -> Entry:
             tile.store(total + tile.load(wide_line, sums + channel, count), sums + channel, count)
             channel += count
 
+    @njit
+    def add_run(total: Any, row: Pointer, size: int, step: int) -> Any:
+        whole = 0 if gathers else size & -4 * lanes
+        for i in range(0, whole, 4 * lanes):
+            first = tile.load(vector, row + i) + tile.load(vector, row + i + lanes)
+            second = tile.load(vector, row + i + 2 * lanes) + tile.load(vector, row + i + 3 * lanes)
+            total += tile.convert(first + second, wide)
+        for i in range(whole, size, lanes):
+            if gathers:
+                values = tile.load(vector, row + i * step, size - i, step)
+            else:
+                values = tile.load(vector, row + i, size - i)
+            total += tile.convert(values, wide)
+        return total
+
     def along_width(plan: BiasPlan, dst: Pointer, box: Box, channels: Range, sums: Pointer) -> None:
         (n0, n1), (d0, d1), (h0, h1), (w0, w1) = box
+        size = w1 - w0
+        if size * plan.dst.w == plan.dst.h:  # Rows that follow on make one run, and so do slices.
+            size, h1 = size * (h1 - h0), h0 + 1
+            if size * plan.dst.w == plan.dst.d:
+                size, d1 = size * (d1 - d0), d0 + 1
         for channel in range(channels[0], channels[1]):
             block, within = divide(channel, plan.dst.block)
+            first = dst + block * plan.dst.block_stride + within * plan.dst.c + w0 * plan.dst.w
             total = tile.zeros(folded)
             for n in range(n0, n1):
                 for d in range(d0, d1):
                     for h in range(h0, h1):
-                        row = dst + block * plan.dst.block_stride + within * plan.dst.c
-                        row += n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
-                        for w in range(w0, w1, lanes):
-                            if gathers:
-                                values = tile.load(vector, row + w * plan.dst.w, w1 - w, plan.dst.w)
-                            else:
-                                values = tile.load(vector, row + w, w1 - w)
-                            total += tile.convert(values, wide)
+                        row = first + n * plan.dst.n + d * plan.dst.d + h * plan.dst.h
+                        total = add_run(total, row, size, plan.dst.w)
             tile.store(unfold(total) + tile.load(unfolded, sums + channel, 1), sums + channel, 1)
 
     span = (int, int)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from math import gcd
+from typing import Any
 
 from nbdnn.conv.parts.product import (
     Ahead,
@@ -19,12 +20,15 @@ from nbdnn.conv.parts.product import (
 from nbdnn.eltwise.epilogue import emit_operand_prefetches, store_channel_lanes
 from nbdnn.layouts.moves import narrowed
 from nbdnn.runtime.frontend import Entry, njit
+from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.runtime.record_types import BYTES, view
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide
 from nbdnn.simd.shuffle import split, unfold
 from nbdnn.simd.values import WORD, Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
+
+_STREAM_LEAD_BYTES = 4096
 
 
 @verb
@@ -65,6 +69,19 @@ def prefetch_operands(spec: ProductSpec, output: Output, first: Scalar, live: Sc
             emit_operand_prefetches(spec.epilogue, table, place, spec.acc.columns)
 
 
+@verb
+def prefetch_streams(spec: ProductSpec, rows: Any, output: Output, first: Scalar) -> None:
+    """Sums too short to prefetch in their steps ask for later pixels once a tile."""
+    _, dst, dst_rows, _, _ = output
+    spans = [(row, 2 * LINE_BYTES) for row in rows]
+    if spec.epilogue:
+        places = tile.indexed(spec.acc, dst, dst_rows + first)
+        spans += [(place, spec.acc.columns * place.dtype.itemsize) for place in places]
+    for start, nbytes in spans:
+        for offset in range(_STREAM_LEAD_BYTES, _STREAM_LEAD_BYTES + nbytes, LINE_BYTES):
+            tile.prefetch(start + offset // start.dtype.itemsize)
+
+
 def product_kernel(spec: ProductSpec) -> Entry:
     shape, prefetches, fuses = spec.acc, spec.prefetches, spec.epilogue is not None
     dot, reads_operands = (
@@ -102,6 +119,8 @@ def product_kernel(spec: ProductSpec) -> Entry:
                     scout = view(BYTES, later + terms.runs[last].src, 0)
                 if reads_operands and output.channels:
                     prefetch_operands(spec, output, first, live)
+                if not prefetches and plan.streams:
+                    prefetch_streams(spec, rows, output, first)
                 acc = tile.zeros(shape)
                 for index in range(terms.run_count):
                     run = terms.runs[index]
