@@ -11,18 +11,18 @@ import numpy as np
 from nbdnn.api.adapters import gpu
 from nbdnn.api.data_call import DataCall
 from nbdnn.api.extras import extras_of, named_operands
-from nbdnn.api.operands import Operand, as_operand, as_out, form_of, forms_of
+from nbdnn.api.operands import Operand, as_operand, as_out, form_of, forms_of, setting
 from nbdnn.api.options import Keywords, Options, parse_options
 from nbdnn.api.repeats import Repeats
 from nbdnn.api.shapes import as_shape
 from nbdnn.api.weights_call import WeightsCall
-from nbdnn.dispatch.cache import forgettable, spelling
+from nbdnn.dispatch.cache import Memo, forgettable, spelling
 from nbdnn.layouts.arrays import is_on_device
 from nbdnn.runtime.program import current_engine
 
 _MAIN_INPUTS = "src", "diff_dst", "weights"
 _data_call = forgettable(lru_cache(maxsize=256)(DataCall))
-_weights_call = forgettable(lru_cache(maxsize=256)(WeightsCall))
+_weights_calls = forgettable(Memo[WeightsCall](256))
 _repeats = forgettable(Repeats())
 
 
@@ -81,13 +81,16 @@ def run_data(arguments: Mapping[str, Any], key: Hashable) -> Any:
 
 def plan_weights(
     src: Any, diff_dst: Any, weights_shape: Sequence[int], out: Any, keywords: Keywords
-) -> tuple[WeightsCall, Operand, Operand, Options]:
+) -> tuple[WeightsCall, Operand, Operand]:
     src, diff_dst = as_operand(src, "src"), as_operand(diff_dst, "diff_dst")
-    parsed = parse_options(as_shape(weights_shape, "weights_shape"), keywords)
-    call = _weights_call(parsed, form_of(src), form_of(diff_dst), current_engine())
+    forms = form_of(src), form_of(diff_dst)
+    key = spelling(weights_shape, *keywords), forms, setting()
+    if not (call := _weights_calls.get(key)):
+        options = parse_options(as_shape(weights_shape, "weights_shape"), keywords)
+        call = _weights_calls.keep(key, WeightsCall(options, *forms, current_engine()))
     if out is not None:
         call.check_out(out)
-    return call, src, diff_dst, parsed
+    return call, src, diff_dst
 
 
 def run_weights(
@@ -95,10 +98,10 @@ def run_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     if type(src) is not np.ndarray and is_on_device(src):
         return gpu().run_weights(src, diff_dst, weights_shape, out, keywords)
-    call, src, diff_dst, parsed = plan_weights(src, diff_dst, weights_shape, out, keywords)
+    call, src, diff_dst = plan_weights(src, diff_dst, weights_shape, out, keywords)
     results = call.compute(src, diff_dst)
     if call.exchanged:
-        results.append(channel_sums(diff_dst, parsed, call.result_type, _zeros))
+        results.append(channel_sums(diff_dst, call.options, call.result_type, _zeros))
     if out is None:
         return results[0], results[1]
     for target, result in zip(out, results):

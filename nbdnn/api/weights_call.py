@@ -51,7 +51,7 @@ class WeightsCall:
             )
         product = product_type(given[0].dtype, given[1].dtype)
         self.result_type = dtype = options.dtype or (product if is_float(product) else "f64")
-        self.src, self.dst = Binding(src), Binding(diff_dst)
+        self.options, self.src, self.dst = options, Binding(src), Binding(diff_dst)
         self.exchanged = options.output_padding is not None
         data = axes.logical(self.src.desc), dst_axes.logical(self.dst.desc)
         weights = MemoryDesc(options.weights_shape, dtype, "abx")
@@ -93,9 +93,11 @@ class WeightsCall:
     def primitive(self) -> Primitive:
         return self.pd.create()
 
-    def compute(self, src: Operand, diff_dst: Operand) -> list[np.ndarray]:
+    def compute(self, src: Operand, diff_dst: Operand) -> list[Any]:
         """The gradients of the weights and, unless `exchanged`, of the bias."""
-        results = [np.asarray(allocate()) for allocate in self.allocators[: 2 - self.exchanged]]
-        data = self.src.buffer(src), self.dst.buffer(diff_dst)
-        self.primitive.run(data[self.exchanged], results[0], data[not self.exchanged], *results[1:])
-        return results
+        data, weights = (self.src.buffer(src), self.dst.buffer(diff_dst)), self.allocators[0]()
+        if self.exchanged:
+            self.primitive.run(data[1], weights, data[0])
+            return [weights]
+        self.primitive.run(data[0], weights, data[1], bias := self.allocators[1]())
+        return [weights, bias]

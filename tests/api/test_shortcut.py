@@ -1,6 +1,7 @@
 """A repeated call skips Python's checks only if its arrays are like those before."""
 
 from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 
 import numpy as np
 import pytest
@@ -106,6 +107,34 @@ def test_a_bad_out_is_refused(layer, name):
     with pytest.raises((ValueError, TypeError), match="out"):
         layer(random(*SHAPE), out=BAD_OUTS[name](memory))
     assert layer.checked == 1 and not memory.any()
+
+
+def test_tensors_take_the_shortcut_only_in_the_same_layouts(layer):
+    values = random(*SHAPE, seed=5)
+    for src_layout, out_layout in product(("aBx16b", "aBx8b", "axb"), repeat=2):
+        src, out = nbdnn.reorder(values, src_layout), nbdnn.reorder(0 * values, out_layout)
+        layer(nbdnn.reorder(values + 1, src_layout), out=out)
+        checked = layer.checked
+        assert layer(src, out=out) is out and layer.checked == checked
+        assert_right(layer, np.asarray(out), values)
+    assert layer.checked == 9
+
+
+def test_a_tensor_that_is_its_own_out_is_checked(layer):
+    values = random(*SHAPE, seed=5)
+    src = nbdnn.reorder(values, "aBx8b")
+    for _ in range(2):
+        assert layer(src, out=layer(src)).desc == src.desc
+    assert layer.checked == 2
+    assert_right(layer, np.asarray(layer(src, out=src)), values)
+
+
+def test_an_activation_runs_in_place_only_within_one_layout():
+    values = random(*SHAPE)
+    src = nbdnn.reorder(values, "aBx8b")
+    nbdnn.elementwise(src, "relu", out=nbdnn.reorder(values, "axb"))
+    out = nbdnn.Tensor(src.desc.with_layout("axb"), src.buffer)
+    np.testing.assert_array_equal(nbdnn.elementwise(src, "relu", out=out), np.maximum(values, 0))
 
 
 def test_a_masked_src_is_refused(layer):

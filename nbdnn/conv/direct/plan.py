@@ -131,8 +131,10 @@ def _last_tile(view: Forward, acc: Shape) -> Shape | None:
     return replace(acc, vectors=ceil_div(rest * acc.fold, acc.lanes))
 
 
-def _scout(view: Forward, acc: Shape, src_step: int) -> product.Scout:
-    itemsize = view.dtype.itemsize
+def _scout(view: Forward, acc: Shape, src_step: int, target: Target) -> product.Scout:
+    itemsize, src_bytes = view.dtype.itemsize, prod(view.desc.src.shape) * view.dtype.itemsize
+    if src_bytes < min(target.l2_bytes, prod(view.weights.shape) * itemsize // 2):
+        return product.NO_SCOUT  # Both prefetches are better spent on the weights.
     tile_step = acc.rows * acc.fold * itemsize
     if view.src.c != 1:
         return product.Scout(product.MOST_LEAD, src_step * itemsize, True)
@@ -283,7 +285,7 @@ def direct_call(
         src_step=src_step,
         weights_step=acc.width,
         sums_pitch=sums_pitch,
-        scout=_scout(view, acc, src_step),
+        scout=_scout(view, acc, src_step, engine.target),
         batch=product.Batch(),
         dst_block_stride=view.dst.block_stride,
         streams=view.src.c == 1 and view.data_bytes > _LEAST_STREAMED_BYTES,
