@@ -43,8 +43,9 @@ from nbdnn.runtime.spec import Call, Spec
 from nbdnn.simd.shape import Shape
 
 TILE_OUTPUTS = (2, 4, 6)
-_M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 1.2, 0.4
-_LEAST_TILES, _MOST_TILES = 16, 64
+# M may spill to L3, since each further chunk of it would transform diff_dst again.
+_M_SHARE_OF_L2, _BLOCK_SHARE_OF_L2 = 2, 0.4
+_LEAST_TILES, _MOST_TILES = 32, 64
 # M is transformed back and emptied this often, since its rounding errors grow in that transform.
 _ROUND_BLOCKS = 16
 _SPLIT_TILES = 160  # Each split transforms its own M back.
