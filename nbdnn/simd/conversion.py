@@ -6,6 +6,7 @@ Integers saturate, and take NaN as 0. Narrow floats overflow as their `Format` s
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from nbdnn.simd.shape import F32, F64, Shape, dtype_name
 from nbdnn.simd.values import (
     Tile,
     builder,
+    compiling_for,
     emit_call,
     mangled,
 )
@@ -53,6 +55,13 @@ class Format(NamedTuple):
     @property
     def least_subnormal(self) -> float:
         return 2.0 ** (1 - self.bias - self.mantissa_bits)
+
+    def finite_values(self) -> list[float]:
+        """By code and sign, for a format that has no others."""
+        ones = 2**self.mantissa_bits
+        fields = (divmod(code, ones) for code in range(2**self.bits))
+        sizes = [self.least_subnormal * (m + ones << e - 1 if e else m) for e, m in fields]
+        return sizes + [-size for size in sizes]
 
 
 _F16, _BF16 = Format(5, 10, 0x7BFF, 0x7C00, 0x7E00), Format(8, 7, 0x7F7F, 0x7F80, 0x7FC0)
@@ -146,6 +155,10 @@ def _decoded(codes: Tile, stored: Format) -> Tile:
     codes = codes.cast("zext", _S32)
     if stored == _BF16:
         return float_of(codes << 16)
+    lanes = codes.shape.lanes
+    if 2 << stored.bits == lanes and (F32.itemsize, lanes) in compiling_for.get().permutes:
+        table = Tile.of_lanes(F32, stored.finite_values()).registers[0]
+        return (codes & lanes - 1).map(partial(lowering().permute, table), dtype=F32)
     code = codes & 2**stored.bits - 1
     normal = float_of((code << 23 - stored.mantissa_bits) + (127 - stored.bias << 23))
     subnormal = code.cast("sitofp", F32) * stored.least_subnormal
@@ -175,4 +188,6 @@ def _encoded(x: Tile, stored: Format, dtype: np.dtype) -> Tile:
     subnormal = bits_of(size + anchor) - bits_of(anchor)
     code = where(size < 2.0 ** (1 - stored.bias), subnormal, at_most(normal, stored.overflow))
     sign = bits_of(x) >> limits.bits - 1 & 2**stored.bits
-    return (where(is_nan(x), stored.nan, code) | sign).cast("trunc", dtype)
+    if stored.nan != stored.overflow:
+        code = where(is_nan(x), stored.nan, code)
+    return (code | sign).cast("trunc", dtype)
