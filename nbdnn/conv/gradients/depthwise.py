@@ -35,7 +35,6 @@ from nbdnn.runtime.spec import NO_CALL, Call, Spec
 from nbdnn.simd.shape import Shape
 
 _BOX_TILES = 128  # A box is one piece of a long sum, to which each tile adds a term.
-_LEAST_PREFETCHED_L2S = 20
 
 
 @dataclass(frozen=True)
@@ -76,7 +75,6 @@ def offer(request: ConvDesc, engine: Engine) -> Offer:
     lanes = narrowed(target.lanes(view.dtype.itemsize), groups)
     line = choose_line(view, view.w, target, lanes, forward.MOST_ROWS)
     masked, prefetches = forward.load_flags(view, groups, lanes, target)
-    prefetches |= view.data_bytes > _LEAST_PREFETCHED_L2S * target.l2_bytes
     ways = 1 + (line.taps <= 4 and line.acc.rows + 2 * line.taps + 2 <= target.registers)
     types = view.src_dtype, view.desc.dst.numpy_dtype
     spec = SlideSpec(line, ways, view.d.kernel > 1, masked, prefetches, *types)
@@ -95,7 +93,7 @@ def _schedule(
     boxes = Cut(grid.boxes, split_count(view.pixels / SPLIT_PIXELS, layout, cut.parts, grid.boxes))
     spans = unit_spans(len(units), cut.parts, boxes.parts, engine.threads)
     partials = Partials(view, engine, layout, WIDE, boxes.parts)
-    sweep = Call(spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, []))
+    sweep = forward.sweep_call(view, spec, acc.rows, units, [])
     cover = Call(CoverSpec(), CoverPlan(sweep, acc.rows, phases, False, grid._replace(units=spans)))
     splits = partials.record()._replace(add_bias=NO_CALL)
     plan = BoxesPlan(cover, view.taps, groups, units, spans, boxes, splits)

@@ -43,11 +43,11 @@ def _slide(spec: SlideSpec, taps: int) -> Any:
     @verb
     def slide(gradients: Tile, inputs: Strided, valid: Scalar, sums: Pointer, context: Any) -> None:
         """Add to the sums of one stretch of taps."""
-        mask, live, next_row = context
+        mask, live, lead = context
 
         def emit_column(acc: Tile, place: Pointer, uses: dict[int, int]) -> Tile:
             if spec.prefetches:
-                tile.prefetch(place + next_row)
+                tile.prefetch(place + lead)
             value = tile.load(vector, place, mask if spec.masked else None)
             for output, tap in uses.items():
                 row, gradient = tap * ways + output % ways, gradients.one_row(output)
@@ -136,9 +136,9 @@ def slide_kernel(spec: SlideSpec) -> Entry:
                                 sums + (index - units[0]) * (bias + lanes),
                             )
                             mask = tile.lane_mask(vector, 0, unit.groups)
-                            context = mask, live, h.stride * plan.src.h
+                            context = mask, live, plan.src_lead
                             results = dst_row + ow * plan.dst.w + unit.dst, dst_w
-                            gradients = load_line(spec, results, context, own + bias, plan.dst.h)
+                            gradients = load_line(spec, results, context, own + bias, plan.dst_lead)
                             for kd in range(stop_kd - first_kd if deep else 1):
                                 plane = src_row + iw * plan.src.w + unit.src + kd * src_d
                                 for kh in range(first_kh, stop_kh):

@@ -41,7 +41,7 @@ from nbdnn.simd.target import Target
 MOST_ROWS = 14
 _BOX_VECTORS = 4096
 # Smaller data lies in L3, and the loads are the limit. But the CPU follows masked loads badly.
-_LEAST_PREFETCHED_L2S, _LEAST_PREFETCHED_L2S_IF_MASKED = 32, 3
+_LEAST_PREFETCHED_L2S, _LEAST_PREFETCHED_L2S_IF_MASKED = 10, 3
 
 
 class Unit(NamedTuple):
@@ -63,7 +63,7 @@ class DepthwiseSpec(Spec):
     groups: int  # in a vector
     deep: bool
     masked: bool
-    prefetches: bool  # what the next row of outputs reads
+    prefetches: bool  # what later outputs read and write
     src: np.dtype
     epilogue: EpilogueSpec
 
@@ -77,6 +77,8 @@ class DepthwisePlan(NamedTuple):
     dst: Addressing
     units: list[Unit]
     sources: list[int]
+    src_lead: int  # how far ahead to prefetch
+    dst_lead: int
 
 
 def groups_in_vector(view: Forward, target: Target) -> int:
@@ -195,12 +197,19 @@ def _sources(spec: DepthwiseSpec) -> list[int]:
     return numbers.view(np.int64).tolist()
 
 
+def sweep_call(view: Forward, spec: Spec, rows: int, units: list[Unit], sources: list[int]) -> Call:
+    """It prefetches a row of outputs ahead or, if there is only one, two tiles of `rows`."""
+    src, dst = view.src, view.dst
+    leads = view.h.stride * src.h or 2 * rows * view.w.stride * src.w, dst.h or 2 * rows * dst.w
+    return Call(spec, DepthwisePlan(*view.axes, view.w.phases, src, dst, units, sources, *leads))
+
+
 def _schedule(
     view: Forward, spec: DepthwiseSpec, layout: MemoryDesc, engine: Engine, cycles: float
 ) -> Schedule:
     units = list_units(view, spec.groups)
     phases, rows = view.w.phases, spec.line.acc.rows
-    sweep = Call(spec, DepthwisePlan(*view.axes, phases, view.src, view.dst, units, _sources(spec)))
+    sweep = sweep_call(view, spec, rows, units, _sources(spec))
     threads = engine.threads_for(cycles)
     grid = _grid(view, spec.line, len(units), engine.target, threads)
     call = Call(CoverSpec(), CoverPlan(sweep, rows, phases, False, grid))

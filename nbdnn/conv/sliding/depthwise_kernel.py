@@ -31,10 +31,18 @@ def row_offsets(spec: DepthwiseSpec, rows: Scalar, pitch: Scalar) -> list[Scalar
     return [pinned(least(row, rows - 1) * pitch) for row in range(spec.stacked)]
 
 
+@verb
+def prefetch_results(rows: Any, lead: Scalar, live: Scalar) -> None:
+    for index, row in enumerate(rows):
+        with tile.if_live(index, live):
+            tile.prefetch(row + lead)
+
+
 def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
     shape, epilogue, ic, oc, deep = spec.line.acc, spec.epilogue, spec.ic, spec.oc, spec.deep
     vector, width = replace(shape, rows=1), spec.groups * oc
 
+    prefetches = spec.prefetches
     numbers, lanes = replace(vector, dtype=np.dtype(f"i{shape.dtype.itemsize}")), shape.lanes
     number_table, stacked = Table(numbers.dtype), spec.stacked
 
@@ -48,9 +56,9 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
         )
 
     def emit_input(place: Pointer, context: Any) -> Any:
-        mask, sources, offsets, _, next_row = context
+        mask, sources, offsets, _, lead = context
         if spec.prefetches:
-            tile.prefetch(place + next_row)
+            tile.prefetch(place + lead)
         if stacked > 1:
             narrow = replace(vector, dtype=place.dtype)
             places = [place, *(place + offset for offset in offsets[1:])]
@@ -118,7 +126,7 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                                             picks,
                                             row_offsets(spec, stop_kh - kh, src_h),
                                             (stop_kh - kh, weights_h),
-                                            h.stride * plan.src.h,
+                                            plan.src_lead,
                                         )
                                         sums = add_line(
                                             sums,
@@ -134,6 +142,8 @@ def depthwise_kernel(spec: DepthwiseSpec) -> Entry:
                                             taps + stacked * weights_h,
                                         )
                             rows = tile.strided(shape, results + unit.dst, dst_w, live)
+                            if prefetches:
+                                prefetch_results(rows, plan.dst_lead, live)
                             count, total = if_masked(spec, unit.groups * oc), finish(sums, pieces)
                             store_channel_lanes(
                                 epilogue, table, unit.channel, total, rows, count, live
