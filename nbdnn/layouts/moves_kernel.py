@@ -14,6 +14,16 @@ from nbdnn.simd.shuffle import deinterleave, interleave, picked, transpose
 from nbdnn.simd.values import Pointer, Scalar, Tile
 from nbdnn.simd.verb import verb
 
+_LEAD_BYTES = 2048
+
+
+@verb
+def prefetch_ahead(line: Shape, place: Pointer) -> None:
+    """Ask for a line's worth, well ahead. The CPU follows short rows and masked loads badly."""
+    size = place.dtype.itemsize
+    for first in range(0, line.width * size, LINE_BYTES):
+        tile.prefetch(place + (first + _LEAD_BYTES) // size)
+
 
 @verb
 def square_rows(square: Shape, base: Pointer, rows: Any, first: Scalar, live: Any = None) -> Any:
@@ -58,6 +68,7 @@ def move_kernel(spec: MoveSpec) -> Entry:
         for _ in range(across):
             for i in range(0, whole, lanes):
                 tile.prefetch(src + i + 2 * src_pitch)  # Rows are too short for the CPU to follow.
+                prefetch_ahead(vector, src + i)
                 tile.store(tile.load(vector, src + i), dst + i)
             if whole < run:
                 tile.store(
@@ -136,6 +147,7 @@ def move_kernel(spec: MoveSpec) -> Entry:
             rows = src + first * plan.across.src
             for i in range(0, run, lanes):
                 targets = tile.strided(planes, dst + first * pitch + i, pitch)
+                prefetch_ahead(records, rows + i * fields)
                 if i + lanes < run:
                     block = deinterleave(tile.load(records, rows + i * fields))
                     tile.store(block, targets, None, together)

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from nbdnn.eltwise.epilogue import store_channel_lanes
+from nbdnn.layouts.moves_kernel import prefetch_ahead
 from nbdnn.pool.axes import LARGEST_FLOAT32_AXIS, Taps
 from nbdnn.pool.plan import GatherSpec, SamplingPlan, ScatterSpec, Strides
 from nbdnn.runtime.frontend import Entry, njit
-from nbdnn.runtime.memory import LINE_BYTES
 from nbdnn.simd import tile
 from nbdnn.simd.index import divide, in_range, least, most
 from nbdnn.simd.lanewise import is_nan, where
@@ -25,7 +25,6 @@ from nbdnn.simd.verb import verb
 
 Span = tuple[int, int, float]
 Range = tuple[int, int]
-_LEAD_BYTES = 2048
 
 
 @verb
@@ -115,14 +114,6 @@ def renumbered(winner: Tile, best: Tile, value: Tile, number: Scalar) -> Tile:
 @verb
 def if_winner(winner: Tile, number: Scalar, gradient: Tile) -> Tile:
     return where(winner.compare("==", number), gradient, 0)
-
-
-@verb
-def prefetch_ahead(line: Shape, place: Pointer) -> None:
-    """Several rows are read at once, by masked loads, which the CPU's prefetcher follows badly."""
-    size = place.dtype.itemsize
-    for first in range(0, line.width * size, LINE_BYTES):
-        tile.prefetch(place + (first + _LEAD_BYTES) // size)
 
 
 @verb

@@ -26,7 +26,7 @@ from nbdnn.conv.gradients.partials import (
 )
 from nbdnn.conv.parts.boxes import Cut, make_grid
 from nbdnn.conv.sliding import depthwise as forward
-from nbdnn.conv.sliding.depthwise import DepthwisePlan, Unit
+from nbdnn.conv.sliding.depthwise import Unit
 from nbdnn.conv.sliding.line import CoverPlan, CoverSpec, Line, choose_line
 from nbdnn.dispatch.offer import Offer, Skip
 from nbdnn.layouts.moves import narrowed
