@@ -36,6 +36,7 @@ _TYPES = {
     "f16": (1, 5e7, 0.01),
 }
 _MOST_ELEMENTS = 2e7
+_SEED = 17  # Take another once its losers have guided a change.
 _DIRECTIONS = {"forward": 5, "backward_data": 2, "backward_weights": 2, "deconvolution": 1}
 
 
@@ -252,7 +253,7 @@ def _may_crash_pytorch(case: Case) -> bool:
     return narrow and skips and (case.direction, case.layout) == ("backward_weights", "nxc")
 
 
-def sweep(count: int = 1000, seed: int = 15, table: Path | None = None) -> Iterator[Figure]:
+def sweep(count: int = 1000, seed: int = _SEED, table: Path | None = None) -> Iterator[Figure]:
     peers.load("torch")
     safe = filterfalse(_may_crash_pytorch, draw_cases(2 * count, seed))
     outcomes = [measure(case) for case in islice(safe, count)]
@@ -264,7 +265,7 @@ def sweep(count: int = 1000, seed: int = 15, table: Path | None = None) -> Itera
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--count", type=int, default=1000)
-    parser.add_argument("--seed", type=int, default=15)
+    parser.add_argument("--seed", type=int, default=_SEED)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--csv", type=Path, help="where to list every problem, worst first")
     parser.set_defaults(command=run)
