@@ -38,24 +38,34 @@ def not_in_host_memory(value: Any, argument: str) -> TypeError:
 
 
 def check_storage(tensor: Any, argument: str) -> None:
-    """PyTorch lets a tensor outlive its memory, and then exports an address all the same."""
-    if not tensor.untyped_storage().nbytes() and tensor.numel():
+    """PyTorch exports an address even for a tensor that has lost its memory, or never had any."""
+    plain = sys.modules["torch"].Tensor
+    if type(tensor).__torch_dispatch__ is not plain.__torch_dispatch__:
+        raise TypeError(f"{argument} defines its own operations; expected a plain tensor")
+    if not tensor.numel():
+        return
+    if not tensor.untyped_storage().nbytes():
         raise ValueError(f"{argument} has had its storage freed; expected one with its values")
+    if tensor.data_ptr() in (0, tensor.storage_offset() * tensor.element_size()):
+        raise TypeError(f"{argument} has no memory of its own; expected a plain tensor")
 
 
 def _from_torch(tensor: Any, torch: Any) -> np.ndarray:
     if tensor.requires_grad:
-        raise TypeError(
-            "it requires a gradient; expected tensor.detach(), or a call to nbdnn.torch"
-        )
+        if torch.is_grad_enabled():
+            raise TypeError("it requires a gradient; expected .detach(), or a call to nbdnn.torch")
+        tensor = tensor.detach()
     tensor = tensor.resolve_neg()
     if tensor._is_zerotensor():  # Autograd makes these, with no memory behind them.
-        tensor = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype).zero_()
+        like = {"dtype": tensor.dtype, "device": tensor.device}
+        tensor = torch.empty_strided(tensor.shape, tensor.stride(), **like).zero_()
     check_storage(tensor, "it")
     # After `numpy()`, its owner could never again resize the tensor, or free it as FSDP does.
-    if tensor.dtype is torch.bfloat16:
-        return np.from_dlpack(tensor.view(torch.int16)).view(numpy_type("bf16"))
-    return np.from_dlpack(tensor)
+    if not tensor.is_floating_point() or tensor.element_size() > 2:
+        return np.from_dlpack(tensor)
+    words = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
+    name = type_name(str(tensor.dtype).removeprefix("torch."), "it")
+    return np.from_dlpack(words).view(numpy_type(name))
 
 
 def _from_object(value: Any) -> np.ndarray:

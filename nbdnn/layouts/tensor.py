@@ -209,6 +209,8 @@ def _planned(
 
 
 def check_reorder(src: MemoryDesc, desc: MemoryDesc, out: MemoryDesc | None) -> None:
+    if out and out.shape != src.shape:
+        raise ValueError(f"out has shape {out.shape}; expected {src.shape}")
     if desc.shape != src.shape or desc.is_any:
         raise ValueError(f"layout is {desc}; expected a concrete one of the shape of {src}")
     check_distinct(desc, "layout")

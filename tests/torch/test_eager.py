@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from torch.nn import functional as F
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -112,9 +113,13 @@ def test_freed_storage_is_refused(offset, conv):
         conv(src, weight)
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.uint8], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [torch.float32, torch.bfloat16, torch.float16, torch.float8_e4m3fn, torch.uint8],
+    ids=str,
+)
 def test_plain_functions_read_tensors_and_leave_them_resizable(dtype):
-    tensor = torch.arange(6, dtype=dtype)
+    tensor = torch.arange(6).to(dtype)
     assert np.asarray(nbdnn.reorder(tensor, dtype="f32")).tolist() == [0, 1, 2, 3, 4, 5]
     tensor.untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="storage freed"):
@@ -129,12 +134,21 @@ def test_plain_functions_read_tensors_and_leave_them_resizable(dtype):
         torch.ones(3).to_mkldnn(),
         torch.ones(3, device="meta"),
         torch.ones(3, dtype=torch.cfloat).conj(),
+        TwoTensor(torch.ones(8), torch.ones(8))[2:],
+        torch._to_functional_tensor(torch.ones(8)),
     ],
-    ids=["gradient", "sparse", "mkldnn", "meta", "conjugate"],
+    ids=["gradient", "sparse", "mkldnn", "meta", "conjugate", "wrapper", "functional"],
 )
 def test_plain_functions_refuse_tensors_that_they_cannot_read(tensor):
-    with pytest.raises(TypeError, match=r"src is a torch\.Tensor that cannot be read"):
+    with pytest.raises(TypeError, match=r"src is a torch\.\w+ that cannot be read"):
         nbdnn.elementwise(tensor, "relu")
+
+
+def test_plain_functions_read_parameters_where_no_gradient_is_recorded():
+    module, src = torch.nn.Conv2d(4, 4, 3), torch.randn(1, 4, 5, 5)
+    with torch.no_grad():
+        found = nbdnn.Convolution(module.weight, module.bias)(src)
+        np.testing.assert_allclose(found, module(src), atol=1e-5)
 
 
 def test_inputs_can_still_be_freed(tensors):

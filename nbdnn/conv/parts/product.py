@@ -109,7 +109,7 @@ class ProductPlan(NamedTuple):
     scout: Scout
     batch: Batch
     dst_block_stride: int = 0
-    streams: bool = False  # whether src and dst are channels-last, and too large for any cache
+    streams: bool = False  # whether src has contiguous channels, and the data fits in no cache
 
 
 @dataclass(frozen=True)
